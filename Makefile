@@ -1,0 +1,93 @@
+# Every target sets up what it needs in .venv and .tools, from Go, a C compiler and Python.
+
+PYTHON ?= python3
+# The .npz file that `make demo` trains on; by default, one made from scikit-learn's digits.
+DATA ?= out/digits.npz
+# Extra arguments for `rhgnn train` (make demo) or `python -m benchmarks` (make bench).
+ARGS ?=
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+LIBRARY := python/rhgnn/_native/librhgnn.so
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+DGL := .tools/dgl
+
+.PHONY: lib toolchain setup demo test test-go test-python lint lint-go lint-python format \
+	bench bench-report dgl clean
+.DELETE_ON_ERROR:
+
+lib: toolchain
+	CGO_ENABLED=1 go build -trimpath -buildvcs=false -buildmode=c-shared -o $(LIBRARY) ./pybind
+	@rm -f $(LIBRARY:.so=.h)
+
+# Checked up front, so that nobody waits for torch to download before learning of it.
+toolchain:
+	@command -v go >/dev/null || { \
+		echo "Go is not on PATH. Install Go 1.24 or later from https://go.dev/dl/." >&2; exit 1; }
+	@set -- $$(go env CC); command -v "$$1" >/dev/null || { \
+		echo "The C compiler '$$1' was not found. Install gcc or clang, or set CC." >&2; exit 1; }
+
+setup: $(INSTALLED) $(GOLANGCI)
+
+$(INSTALLED): pyproject.toml | toolchain
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --progress-bar off -e ".[dev]"
+	@touch $@
+
+$(GOLANGCI): | toolchain
+	GOBIN="$(abspath $(@D))" go install \
+		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+out/digits.npz: python/examples/digits.py | $(INSTALLED)
+	$(BIN)/python $< $@
+
+demo: $(INSTALLED) lib $(filter out/digits.npz,$(DATA))
+	$(BIN)/rhgnn train "$(DATA)" $(ARGS)
+
+test: test-go test-python
+
+# The arm64 pass proves that the plain Go kernels build without the x86 assembly.
+test-go: toolchain
+	CGO_ENABLED=1 go test -race ./...
+	GOARCH=arm64 CGO_ENABLED=0 go build ./gocore/...
+	GOARCH=arm64 CGO_ENABLED=0 go vet ./gocore/...
+
+test-python: $(INSTALLED) lib
+	$(BIN)/python -m pytest
+
+lint: lint-python lint-go
+
+lint-python: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lint-go: $(GOLANGCI)
+	$(GOLANGCI) run ./...
+
+format: $(INSTALLED) $(GOLANGCI)
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(GOLANGCI) fmt ./...
+
+bench: $(INSTALLED) lib dgl
+	PYTHONPATH=python $(BIN)/python -m benchmarks $(ARGS)
+
+# Writes the last `make bench` into docs/performance.md and its chart.
+bench-report: $(INSTALLED)
+	PYTHONPATH=python $(BIN)/python -m benchmarks.report
+
+# DGL needs an older torch, so it gets an environment of its own. It imports torchdata's
+# datapipes (gone in 0.10), pydantic, pandas and PyYAML without declaring them. Without this
+# environment the benchmark lists DGL as not run.
+dgl:
+	@test -x $(DGL)/bin/python || if command -v micromamba >/dev/null; then \
+		micromamba create -y -q -p "$(abspath $(DGL))" --override-channels -c conda-forge \
+			python=3.11 dgl=2.3.0 'pytorch=*=cpu*' 'libblas=*=*mkl' 'torchdata<0.10' \
+			pydantic pandas pyyaml \
+		|| { rm -rf $(DGL); echo "DGL could not be installed, and will not be measured." >&2; }; \
+	else echo "micromamba is not on PATH, so DGL will not be measured." >&2; fi
+
+clean:
+	rm -rf build dist out python/*.egg-info $(LIBRARY)
