@@ -1,0 +1,45 @@
+package gocore
+
+import "rhgnn/gocore/internal/partition"
+
+// Partition runs the paper's Algorithm 1, and returns the number of blocks. Block
+// b is edges[ptr[b]:ptr[b+1]]; there is room for one block per hyperedge.
+func (g *Graph) Partition(team Team, theta0, gamma float64, maxBlock int, ptr []int64, edges []int32, priorities []int64) int {
+	blocks := partition.Split(team, g.Graph, partition.Settings{Theta0: theta0, Gamma: gamma, MaxBlock: maxBlock})
+	for b, p := range blocks.Ptr {
+		ptr[b] = int64(p)
+	}
+	copy(edges, blocks.Idx)
+	return copy(priorities, blocks.Priorities)
+}
+
+// Description is counted from the program that runs a map.
+type Description struct {
+	Loads       int  `json:"loads"`
+	Stages      int  `json:"stages"`
+	Pieces      int  `json:"pieces"`
+	FusedRows   int  `json:"fused_rows"`
+	PartialSums int  `json:"partial_sums"`
+	Collapsed   int  `json:"collapsed"`
+	Clustered   bool `json:"reordered"`
+	Dense       bool `json:"dense"`
+}
+
+// Describe plans the map c in float32, and reports on the plan.
+func (g *Graph) Describe(team Team, c Code) (Description, error) {
+	p, err := program[float32](team, g, c)
+	if err != nil {
+		return Description{}, err
+	}
+	g.making.Lock()
+	defer g.making.Unlock()
+	s := g.planners[c.strategy()].Summary(c.hops())
+	d := Description{
+		Loads: p.Loads(), Stages: len(p.Stages) - 1, Pieces: p.Pieces,
+		PartialSums: s.PartialSums, Collapsed: s.Collapsed, Clustered: s.Clustered, Dense: s.Dense,
+	}
+	for _, task := range p.Tasks {
+		d.FusedRows += task.Results - task.Begin
+	}
+	return d, nil
+}

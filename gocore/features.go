@@ -1,0 +1,19 @@
+package gocore
+
+import "rhgnn/gocore/internal/cpu"
+
+// DenseFeatures compresses the listed rows of x, or all if rows is nil. It returns
+// nil if too few elements are zero.
+func DenseFeatures[T Float](m Machine, x Matrix[T], rows []int32) *Features[T] {
+	return cpu.FromDense(m, x, rows)
+}
+
+// CSRFeatures is DenseFeatures for a CSR matrix, whose indices it checks.
+func CSRFeatures[T Float, I cpu.Index](m Machine, cols int, ptr, col []I, val []T, rows []int32) (*Features[T], error) {
+	return cpu.FromCSR(m, cols, ptr, col, val, rows)
+}
+
+// COOFeatures is CSRFeatures for entries in any order. Repeated entries add up.
+func COOFeatures[T Float](m Machine, numRows, cols int, row, col []int64, val []T, rows []int32) (*Features[T], error) {
+	return cpu.FromCOO(m, numRows, cols, row, col, val, rows)
+}

@@ -1,0 +1,167 @@
+package cpu
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// chunkRows is the number of rows that are compressed and multiplied together.
+const chunkRows = 256
+
+// sparseBelow is the density under which a sparse product beats a dense one.
+const sparseBelow = 0.125
+
+// chunk is some consecutive rows of a Features, as CSR.
+type chunk[T Float] struct {
+	ptr []int
+	col []uint32
+	val []T
+}
+
+// Features is a checked private copy of some rows of a sparse feature matrix.
+type Features[T Float] struct {
+	Rows, Cols int
+	chunks     []*chunk[T]
+	entries    atomic.Int64
+}
+
+// spareChunks recycles the chunks of each precision, as features are read anew on
+// every call.
+var spareChunks [2]sync.Pool
+
+// Release recycles the features' memory. They must not be used again.
+func (f *Features[T]) Release() {
+	for _, c := range f.chunks {
+		if c != nil {
+			spareChunks[sizeOf[T]()/8].Put(c)
+		}
+	}
+	f.chunks = nil
+}
+
+// compress builds features from the listed rows, or from all numRows if rows is
+// nil. fill appends one row to a chunk, and returns false to give up.
+func compress[T Float](m Machine, numRows, cols, steps int, rows []int32, fill func(worker int, c *chunk[T], row int) bool) *Features[T] {
+	if rows != nil {
+		numRows = len(rows)
+	}
+	f := &Features[T]{Rows: numRows, Cols: cols, chunks: make([]*chunk[T], ceilDiv(numRows, chunkRows))}
+	var failed atomic.Bool
+	m.For(steps).Ranges(numRows, chunkRows, func(worker, lo, hi int) {
+		c, ok := spareChunks[sizeOf[T]()/8].Get().(*chunk[T])
+		if !ok {
+			c = new(chunk[T])
+		}
+		c.ptr, c.col, c.val = append(c.ptr[:0], 0), c.col[:0], c.val[:0]
+		f.chunks[lo/chunkRows] = c
+		for r := lo; r < hi && !failed.Load(); r++ {
+			row := r
+			if rows != nil {
+				row = int(rows[r])
+			}
+			if !fill(worker, c, row) {
+				failed.Store(true)
+			}
+			c.ptr = append(c.ptr, len(c.col))
+		}
+		f.entries.Add(int64(len(c.col)))
+	})
+	if failed.Load() {
+		f.Release()
+		return nil
+	}
+	return f
+}
+
+// FromDense compresses x, or returns nil if too few of its elements are zero.
+func FromDense[T Float](m Machine, x Matrix[T], rows []int32) *Features[T] {
+	k, words := kernelsOf[T](m.ISA), 4*ceilDiv(x.Cols, 4*MaskBits)
+	const apart = 32 // words in a cache line
+	masks := make([]uint16, m.Size()*(words+apart))
+	// A sample decides, so that dense features cost next to nothing here.
+	const samples = 32
+	found := 0
+	for i := range min(samples, x.Rows) {
+		k.nonzero(masks, x.Row(int(uint64(i)*drawStep%uint64(x.Rows))))
+		for _, word := range masks[:words] {
+			found += bits.OnesCount16(word)
+		}
+	}
+	if float64(found) >= sparseBelow*float64(min(samples, x.Rows)*x.Cols) {
+		return nil
+	}
+	return compress(m, x.Rows, x.Cols, len(x.Data)/4, rows, func(worker int, c *chunk[T], r int) bool {
+		row, mask := x.Row(r), masks[worker*(words+apart):][:words]
+		k.nonzero(mask, row)
+		for i := 0; i < words; i += 4 {
+			set := uint64(mask[i]) | uint64(mask[i+1])<<16 | uint64(mask[i+2])<<32 | uint64(mask[i+3])<<48
+			for ; set != 0; set &= set - 1 {
+				col := i*MaskBits + bits.TrailingZeros64(set)
+				c.col, c.val = append(c.col, uint32(col)), append(c.val, row[col])
+			}
+		}
+		return len(c.col) <= chunkRows*x.Cols/2
+	})
+}
+
+// Index is an integer type of a sparse tensor's indices.
+type Index interface{ int32 | int64 }
+
+// FromCSR checks and copies a CSR matrix.
+func FromCSR[T Float, I Index](m Machine, cols int, ptr, col []I, val []T, rows []int32) (*Features[T], error) {
+	f := compress(m, len(ptr)-1, cols, 2*len(col)+16*len(ptr), rows, func(_ int, c *chunk[T], r int) bool {
+		begin, end := int(ptr[r]), int(ptr[r+1])
+		if begin < 0 || begin > end || end > len(col) {
+			return false
+		}
+		n, largest := len(c.col), uint64(0)
+		c.col = slices.Grow(c.col, end-begin)[:n+end-begin]
+		to := c.col[n:]
+		for i, id := range col[begin:end][:len(to)] {
+			to[i], largest = uint32(id), max(largest, uint64(id))
+		}
+		c.val = append(c.val, val[begin:end]...)
+		return begin == end || largest < uint64(cols)
+	})
+	if f == nil {
+		return nil, outside(len(ptr)-1, cols)
+	}
+	return f, nil
+}
+
+// FromCOO is FromCSR for entries in any order.
+func FromCOO[T Float](m Machine, numRows, cols int, row, col []int64, val []T, rows []int32) (*Features[T], error) {
+	ptr := make([]int64, numRows+1)
+	sorted, last, run := true, int64(0), 0
+	for k, r := range row {
+		if r != last || k == 0 {
+			if r < 0 || r >= int64(numRows) {
+				return nil, outside(numRows, cols)
+			}
+			ptr[last+1] += int64(k - run)
+			sorted, last, run = sorted && r >= last, r, k
+		}
+	}
+	if len(row) > 0 {
+		ptr[last+1] += int64(len(row) - run)
+	}
+	for r := range numRows {
+		ptr[r+1] += ptr[r]
+	}
+	if sorted {
+		return FromCSR(m, cols, ptr, col, val, rows)
+	}
+	next, sortedCol, sortedVal := slices.Clone(ptr), make([]int64, len(col)), make([]T, len(val))
+	for k, r := range row {
+		sortedCol[next[r]], sortedVal[next[r]] = col[k], val[k]
+		next[r]++
+	}
+	return FromCSR(m, cols, ptr, sortedCol, sortedVal, rows)
+}
+
+func outside(rows, cols int) error {
+	return fmt.Errorf("the sparse features have indices outside their %d × %d shape", rows, cols)
+}

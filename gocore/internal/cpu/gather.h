@@ -1,0 +1,64 @@
+// gather is gatherGo:
+//
+//	for r := range rows {
+//		row(dst[r]) = sum(val[k] * row(col[k]) for k in ptr[r]..ptr[r+1])
+//	}
+//
+// AX args, SI col, DI val, R8 k, R9 the row's end, R10 r, R11 in, R12 inStride,
+// R13 scratch, R14 scratchStride.
+
+#include "tiles.h"
+
+// LOCATE turns the row number in DX into its address in BX, without a branch.
+#define LOCATE(outside, stride) \
+	MOVQ    outside, BX; MOVQ stride, CX; \
+	CMPL    DX, gatherArgs_scratchEnd(AX); CMOVQCS R13, BX; CMOVQCS R14, CX; \
+	CMPL    DX, gatherArgs_privateEnd(AX); CMOVQCS gatherArgs_private(AX), BX; \
+	IMULQ   CX, DX; ADDQ DX, BX
+
+#define FETCH(offset, v) PREFETCHT0 offset(BX)
+#define TAKE(offset, v) MULADD offset(BX), V8, v
+#define PUT(offset, v) VMOVUPS v, offset(BX)
+
+#define GATHER(whole, offset, last, row, entry, fetched, store) \
+row: \
+	whole(ZERO); ZERO(0, last); \
+	MOVQ  gatherArgs_ptr(AX), R9; MOVQ 8(R9)(R10*8), R9; \
+	CMPQ  R8, R9; JGE store; \
+entry: \
+	CMPB  gatherArgs_prefetch(AX), $0; JEQ fetched; \
+	MOVL  (4*const_lookahead)(SI)(R8*4), DX; LOCATE(R11, R12); \
+	whole(FETCH); FETCH(offset, last); \
+fetched: \
+	MOVL  (SI)(R8*4), DX; LOCATE(R11, R12); \
+	BROADCAST (DI)(R8*SIZE), V8; \
+	whole(TAKE); LOAD_TAIL(offset(BX), V9); MULADD V9, V8, last; \
+	INCQ  R8; CMPQ R8, R9; JLT entry; \
+store: \
+	MOVQ  gatherArgs_dst(AX), DX; MOVL (DX)(R10*4), DX; \
+	LOCATE(gatherArgs_out(AX), gatherArgs_outStride(AX)); \
+	whole(PUT); STORE_TAIL(last, offset(BX)); \
+	INCQ  R10; CMPQ R10, gatherArgs_rows(AX); JLT row; \
+	VZEROUPPER; RET
+
+	LEAQ args+0(FP), AX
+	MOVQ gatherArgs_col(AX), SI
+	MOVQ gatherArgs_val(AX), DI
+	MOVQ gatherArgs_ptr(AX), R8
+	MOVQ (R8), R8
+	XORQ R10, R10
+	MOVQ gatherArgs_in(AX), R11
+	MOVQ gatherArgs_inStride(AX), R12
+	MOVQ gatherArgs_scratch(AX), R13
+	MOVQ gatherArgs_scratchStride(AX), R14
+	MOVQ gatherArgs_bytes(AX), CX
+	SET_TAIL
+	DISPATCH
+	GATHER(WHOLE0, (0*BYTES), V0, tile0, entry0, fetched0, store0)
+	GATHER(WHOLE1, (1*BYTES), V1, tile1, entry1, fetched1, store1)
+	GATHER(WHOLE2, (2*BYTES), V2, tile2, entry2, fetched2, store2)
+	GATHER(WHOLE3, (3*BYTES), V3, tile3, entry3, fetched3, store3)
+	GATHER(WHOLE4, (4*BYTES), V4, tile4, entry4, fetched4, store4)
+	GATHER(WHOLE5, (5*BYTES), V5, tile5, entry5, fetched5, store5)
+	GATHER(WHOLE6, (6*BYTES), V6, tile6, entry6, fetched6, store6)
+	GATHER(WHOLE7, (7*BYTES), V7, tile7, entry7, fetched7, store7)

@@ -1,0 +1,36 @@
+package cpu
+
+import "unsafe"
+
+// The assembly kernels. Each is named for its twin, its vector bits and its precision.
+
+func gather256f32(args gatherArgs)
+func gather256f64(args gatherArgs)
+func gather512f32(args gatherArgs)
+func gather512f64(args gatherArgs)
+
+func scatter256f32(dst unsafe.Pointer, stride int, src unsafe.Pointer, bytes int, cols []uint32, vals unsafe.Pointer)
+func scatter256f64(dst unsafe.Pointer, stride int, src unsafe.Pointer, bytes int, cols []uint32, vals unsafe.Pointer)
+func scatter512f32(dst unsafe.Pointer, stride int, src unsafe.Pointer, bytes int, cols []uint32, vals unsafe.Pointer)
+func scatter512f64(dst unsafe.Pointer, stride int, src unsafe.Pointer, bytes int, cols []uint32, vals unsafe.Pointer)
+
+func dots256f32(out, a, b unsafe.Pointer, bytes int, cols []int32)
+func dots256f64(out, a, b unsafe.Pointer, bytes int, cols []int32)
+func dots512f32(out, a, b unsafe.Pointer, bytes int, cols []int32)
+func dots512f64(out, a, b unsafe.Pointer, bytes int, cols []int32)
+
+func panel256f32(dst, weights, src unsafe.Pointer, stride, depth int)
+func panel256f64(dst, weights, src unsafe.Pointer, stride, depth int)
+func panel512f32(dst, weights, src unsafe.Pointer, stride, depth int)
+func panel512f64(dst, weights, src unsafe.Pointer, stride, depth int)
+
+func nonzero256f32(bits *uint16, row unsafe.Pointer, words int)
+func nonzero256f64(bits *uint16, row unsafe.Pointer, words int)
+func nonzero512f32(bits *uint16, row unsafe.Pointer, words int)
+func nonzero512f64(bits *uint16, row unsafe.Pointer, words int)
+
+func finish256(f *finish[float32])
+func finish512(f *finish[float32])
+
+func gate256(dst, src, total []float32, mask []uint16, scale, factor float32)
+func gate512(dst, src, total []float32, mask []uint16, scale, factor float32)

@@ -1,0 +1,22 @@
+// A stretch of a row lives in V0 upwards: up to seven whole vectors, then a last
+// one that may be short. WHOLEn applies op to the first n, with their offsets.
+
+#ifndef WHOLE0
+#define WHOLE0(op)
+#define WHOLE1(op) op(0, V0)
+#define WHOLE2(op) WHOLE1(op); op((1*BYTES), V1)
+#define WHOLE3(op) WHOLE2(op); op((2*BYTES), V2)
+#define WHOLE4(op) WHOLE3(op); op((3*BYTES), V3)
+#define WHOLE5(op) WHOLE4(op); op((4*BYTES), V4)
+#define WHOLE6(op) WHOLE5(op); op((5*BYTES), V5)
+#define WHOLE7(op) WHOLE6(op); op((6*BYTES), V6)
+
+#define ZERO(offset, v) VXORPS v, v, v
+
+// DISPATCH jumps to the label tileN, for N whole vectors in BX.
+#define DISPATCH \
+	CMPQ BX, $7; JEQ tile7; CMPQ BX, $6; JEQ tile6; \
+	CMPQ BX, $5; JEQ tile5; CMPQ BX, $4; JEQ tile4; \
+	CMPQ BX, $3; JEQ tile3; CMPQ BX, $2; JEQ tile2; \
+	CMPQ BX, $1; JEQ tile1; JMP tile0
+#endif

@@ -1,0 +1,148 @@
+package cpu
+
+import "rhgnn/gocore/internal/plan"
+
+// gather is a run of a program's rows, on one stretch of columns. Each buffer
+// starts at the stretch's first column.
+type gather[T Float] struct {
+	ptr      []int // one more than dst; indexes col and val
+	dst, col []uint32
+	val      []T
+	width    int
+	prefetch bool // col has plan.Lookahead spare entries
+
+	privateEnd, scratchEnd             uint32
+	private, scratch, in, out          []T
+	scratchStride, inStride, outStride int
+}
+
+// row finds a row as plan.Program numbers them, given the input or the output.
+func (g *gather[T]) row(id uint32, outside []T, stride int) []T {
+	switch {
+	case id < g.privateEnd:
+		return g.private[int(id)*g.scratchStride:][:g.width]
+	case id < g.scratchEnd:
+		return g.scratch[int(id-g.privateEnd)*g.scratchStride:][:g.width]
+	}
+	return outside[int(id-g.scratchEnd)*stride:][:g.width]
+}
+
+// gatherGo sets each row to a weighted sum of rows. Terms are added in index
+// order, so the result does not depend on the thread count or on the tiling.
+func gatherGo[T Float](g *gather[T]) {
+	for r, id := range g.dst {
+		sum := g.row(id, g.out, g.outStride)
+		clear(sum)
+		for k := g.ptr[r]; k < g.ptr[r+1]; k++ {
+			addScaled(sum, g.val[k], g.row(g.col[k], g.in, g.inStride))
+		}
+	}
+}
+
+func addScaled[T Float](dst []T, scale T, src []T) {
+	dst = dst[:len(src)]
+	for c, x := range src {
+		dst[c] += scale * x
+	}
+}
+
+// scatterGo adds vals[k] * src to row cols[k] of dst. The stride is a whole number
+// of cache lines, and what lies past src's width in a row of dst may be rewritten.
+func scatterGo[T Float](dst []T, stride int, src []T, cols []uint32, vals []T) {
+	for k, c := range cols {
+		addScaled(dst[int(c)*stride:], vals[k], src)
+	}
+}
+
+// dotsGo sets out[k] to the product of a with row cols[k] of b.
+func dotsGo[T Float](out, a, b []T, cols []int32) {
+	for k, r := range cols {
+		sum := T(0)
+		for c, x := range b[int(r)*len(a):][:len(a)] {
+			sum += a[c] * x
+		}
+		out[k] = sum
+	}
+}
+
+// panelBytes divides the length of the rows that a panel multiplies.
+const panelBytes = 128
+
+// panelGo multiplies one panel of a plan.Dense by src, into plan.PanelRows rows.
+func panelGo[T Float](dst, weights, src []T, stride int) {
+	clear(dst[:plan.PanelRows*stride])
+	for i, w := range weights {
+		addScaled(dst[i%plan.PanelRows*stride:], w, src[i/plan.PanelRows*stride:][:stride])
+	}
+}
+
+// MaskBits is the number of columns in one word of a mask.
+const MaskBits = 16
+
+// nonzeroGo sets one bit per element of row that is not zero.
+func nonzeroGo[T Float](bits []uint16, row []T) {
+	clear(bits[:ceilDiv(len(row), MaskBits)])
+	for c, x := range row {
+		if x != 0 {
+			bits[c/MaskBits] |= 1 << (c % MaskBits)
+		}
+	}
+}
+
+// finish is the epilogue of one stretch of one row. The stretch starts on a word
+// of the mask. bias, residual and mask may be nil.
+type finish[T Float] struct {
+	dst, src, bias, residual []T
+	mask                     []uint16
+	factor, scale            T
+	relu                     bool
+	// A column is dropped if its draw is below threshold.
+	threshold, start, salt uint32
+}
+
+// The constants of the dropout hash.
+const (
+	drawStep = 0x9E3779B9
+	drawMix1 = 0x7FEB352D
+	drawMix2 = 0x846CA68B
+)
+
+// draw is 31 random bits.
+func draw(counter, salt uint32) uint32 {
+	h := (counter ^ counter>>16) * drawMix1
+	return (h ^ h>>15 ^ salt) * drawMix2 >> 1
+}
+
+// finishGo is dropout(relu(src + factor*bias + residual)). The mask gets a bit for
+// each column that a gradient will pass through.
+func finishGo[T Float](f *finish[T]) {
+	clear(f.mask)
+	for c, x := range f.src {
+		if f.bias != nil {
+			x += f.factor * f.bias[c]
+		}
+		if f.residual != nil {
+			x += f.residual[c]
+		}
+		if f.relu && x <= 0 || f.threshold > 0 && draw(f.start+uint32(c)*drawStep, f.salt) < f.threshold {
+			f.dst[c] = 0
+			continue
+		}
+		f.dst[c] = x * f.scale
+		if f.mask != nil {
+			f.mask[c/MaskBits] |= 1 << (c % MaskBits)
+		}
+	}
+}
+
+// gateGo is the epilogue's gradient: dst is scale * src where the mask has a bit,
+// and 0 elsewhere. It adds factor * dst to total, which is padded to whole words.
+func gateGo[T Float](dst, src, total []T, mask []uint16, scale, factor T) {
+	for c, x := range src {
+		dst[c] = 0
+		if mask[c/MaskBits]>>(c%MaskBits)&1 != 0 {
+			dst[c] = scale * x
+		}
+		total[c] += factor * dst[c]
+	}
+}

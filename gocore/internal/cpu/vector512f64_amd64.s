@@ -1,0 +1,19 @@
+#include "textflag.h"
+#include "go_asm.h"
+#include "f64.h"
+#include "vector512.h"
+
+TEXT ·gather512f64(SB), NOSPLIT, $0-120
+#include "gather.h"
+
+TEXT ·scatter512f64(SB), NOSPLIT, $0-64
+#include "scatter.h"
+
+TEXT ·dots512f64(SB), NOSPLIT, $0-56
+#include "dots.h"
+
+TEXT ·panel512f64(SB), NOSPLIT, $0-40
+#include "panel.h"
+
+TEXT ·nonzero512f64(SB), NOSPLIT, $0-24
+#include "nonzero.h"

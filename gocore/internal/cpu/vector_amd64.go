@@ -1,0 +1,119 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+
+	"rhgnn/gocore/internal/plan"
+)
+
+// lookahead is read by the assembly.
+const lookahead = plan.Lookahead
+
+func vectorISAs() (isas []*ISA) {
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+		return nil
+	}
+	avx2 := &ISA{
+		"avx2",
+		vectorKernels[float32](32, routines{gather256f32, scatter256f32, dots256f32, panel256f32, nonzero256f32}),
+		vectorKernels[float64](32, routines{gather256f64, scatter256f64, dots256f64, panel256f64, nonzero256f64}),
+	}
+	avx2.f32.finish, avx2.f32.gate = finish256, gate256
+	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512DQ || !cpu.X86.HasAVX512VL {
+		return []*ISA{avx2}
+	}
+	avx512 := &ISA{
+		"avx512",
+		vectorKernels[float32](64, routines{gather512f32, scatter512f32, dots512f32, panel512f32, nonzero512f32}),
+		vectorKernels[float64](64, routines{gather512f64, scatter512f64, dots512f64, panel512f64, nonzero512f64}),
+	}
+	avx512.f32.finish, avx512.f32.gate = finish512, gate512
+	avx512.f32.gather = narrowOr(avx2.f32.gather, avx512.f32.gather)
+	avx512.f64.gather = narrowOr(avx2.f64.gather, avx512.f64.gather)
+	return []*ISA{avx512, avx2}
+}
+
+// narrowOr keeps short rows on 32-byte vectors, as a 64-byte access to them would
+// nearly always straddle two cache lines.
+func narrowOr[T Float](narrow, wide func(*gather[T])) func(*gather[T]) {
+	return func(g *gather[T]) {
+		if g.width*sizeOf[T]() <= 32 {
+			narrow(g)
+		} else {
+			wide(g)
+		}
+	}
+}
+
+// gatherArgs is a gather of at most eight vectors a row, in bytes. Each buffer's
+// address is moved back so that any row is at address + number*stride.
+type gatherArgs struct {
+	ptr, dst, col, val                 unsafe.Pointer
+	rows, bytes                        int
+	private, scratch, in, out          uintptr
+	scratchStride, inStride, outStride int
+	privateEnd, scratchEnd             uint32
+	prefetch                           bool
+}
+
+// routines are the assembly kernels that differ by precision. Lengths are bytes.
+type routines struct {
+	gather  func(args gatherArgs)
+	scatter func(dst unsafe.Pointer, stride int, src unsafe.Pointer, bytes int, cols []uint32, vals unsafe.Pointer)
+	dots    func(out, a, b unsafe.Pointer, bytes int, cols []int32)
+	panel   func(dst, weights, src unsafe.Pointer, stride, depth int)
+	nonzero func(bits *uint16, row unsafe.Pointer, words int)
+}
+
+func start[T any](s []T) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(s)) }
+
+func vectorKernels[T Float](vectorBytes int, asm routines) kernels[T] {
+	size := sizeOf[T]()
+	step := 8 * vectorBytes / size
+	k := twins[T]()
+	k.gather = func(g *gather[T]) {
+		for c := 0; c < g.width && len(g.dst) > 0; c += step {
+			// g holds the buffers, on the heap or outside Go, until after the call.
+			base := func(s []T, first uint32, stride int) uintptr {
+				return uintptr(start(s)) + uintptr((c-int(first)*stride)*size)
+			}
+			asm.gather(gatherArgs{
+				start(g.ptr), start(g.dst), start(g.col), start(g.val), len(g.dst), min(step, g.width-c) * size,
+				base(g.private, 0, 0), base(g.scratch, g.privateEnd, g.scratchStride),
+				base(g.in, g.scratchEnd, g.inStride), base(g.out, g.scratchEnd, g.outStride),
+				g.scratchStride * size, g.inStride * size, g.outStride * size,
+				g.privateEnd, g.scratchEnd, g.prefetch,
+			})
+		}
+	}
+	k.scatter = func(dst []T, stride int, src []T, cols []uint32, vals []T) {
+		for c := 0; c < len(src) && len(cols) > 0; c += step {
+			asm.scatter(start(dst[c:]), stride*size, start(src[c:]), min(step, len(src)-c)*size, cols, start(vals))
+		}
+	}
+	k.dots = func(out, a, b []T, cols []int32) {
+		if len(a) == 0 || len(cols) == 0 {
+			clear(out[:len(cols)])
+			return
+		}
+		asm.dots(start(out), start(a), start(b), len(a)*size, cols)
+	}
+	k.panel = func(dst, weights, src []T, stride int) {
+		for c := 0; c < stride; c += 2 * vectorBytes / size {
+			// The 32-byte kernel has registers for half a panel.
+			for r := 0; r < plan.PanelRows; r += vectorBytes / 8 {
+				asm.panel(start(dst[r*stride+c:]), start(weights[r:]), start(src[c:]), stride*size, len(weights)/plan.PanelRows)
+			}
+		}
+	}
+	k.nonzero = func(bits []uint16, row []T) {
+		words := len(row) / MaskBits
+		if words > 0 {
+			asm.nonzero(&bits[0], start(row), words)
+		}
+		nonzeroGo(bits[words:], row[words*MaskBits:])
+	}
+	return k
+}

@@ -1,0 +1,100 @@
+// Package partition groups hyperedges and vertices that overlap.
+package partition
+
+import (
+	"container/heap"
+	"slices"
+
+	"rhgnn/gocore/internal/incidence"
+	"rhgnn/gocore/internal/parallel"
+)
+
+// Settings are the parameters of the RHGNN paper's Algorithm 1. Theta0 and
+// Gamma are not negative.
+type Settings struct {
+	Theta0, Gamma float64
+	MaxBlock      int
+}
+
+// Paper holds the paper's defaults.
+var Paper = Settings{Theta0: 0.45, Gamma: 0.3, MaxBlock: 128}
+
+// Blocks is a partition of the hyperedges.
+type Blocks struct {
+	incidence.CSR // block → hyperedges, ascending
+	// Priorities sums, per block, the degrees of the vertices that lie in two or
+	// more of its hyperedges.
+	Priorities []int64
+}
+
+// joins is the algorithm's test for hyperedges of sizes a and b whose common
+// vertices have the given count and sum of degrees. It rises with both.
+func (s Settings) joins(a, b, common, degrees int) bool {
+	return common > 0 && float64(common)/float64(a+b-common) >= s.Theta0+s.Gamma/float64(degrees)
+}
+
+// Split runs Algorithm 1: the lowest unassigned hyperedge seeds a block, and the
+// unassigned ones similar to it join in id order until the block is full.
+// Hyperedges count as sets, and a degree is a number of hyperedges.
+func Split(team parallel.Team, g *incidence.Graph, s Settings) Blocks {
+	ix := newIndex(g, s)
+	blocks := Blocks{CSR: incidence.NewCSR(0, g.NumE())}
+	inSeed := make([]int32, g.NumV())
+	seen := make([]int32, g.NumE())
+	count := make([]int32, g.NumV())
+	var lists queue
+	for seed := range int32(g.NumE()) {
+		if ix.assigned[seed] {
+			continue
+		}
+		team.Poll()
+		start := len(blocks.Idx)
+		blocks.Idx = append(blocks.Idx, seed)
+		ix.assigned[seed] = true
+		members := ix.edges.Row(int(seed))
+		for _, v := range members {
+			inSeed[v] = seed + 1
+		}
+		lists = ix.candidates(lists[:0], members)
+		heap.Init(&lists)
+		for len(lists) > 0 && len(blocks.Idx)-start < s.MaxBlock {
+			e := ix.pop(&lists)
+			if seen[e] == seed+1 {
+				continue
+			}
+			seen[e] = seed + 1
+			common, degrees := 0, 0
+			for _, v := range ix.edges.Row(int(e)) {
+				if inSeed[v] == seed+1 {
+					common++
+					degrees += ix.degree[v]
+				}
+			}
+			if s.joins(len(members), ix.edges.Len(int(e)), common, degrees) {
+				blocks.Idx = append(blocks.Idx, e)
+				ix.assigned[e] = true
+			}
+		}
+		blocks.EndRow()
+		blocks.Priorities = append(blocks.Priorities, ix.priority(blocks.Idx[start:], count))
+	}
+	blocks.Ptr = slices.Clip(blocks.Ptr)
+	return blocks
+}
+
+// priority needs count to be all zeros, and leaves it so.
+func (ix *index) priority(block, count []int32) (sum int64) {
+	for _, e := range block {
+		for _, v := range ix.edges.Row(int(e)) {
+			if count[v]++; count[v] == 2 {
+				sum += int64(ix.degree[v])
+			}
+		}
+	}
+	for _, e := range block {
+		for _, v := range ix.edges.Row(int(e)) {
+			count[v] = 0
+		}
+	}
+	return sum
+}

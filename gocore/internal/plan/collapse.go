@@ -1,0 +1,146 @@
+package plan
+
+import (
+	"slices"
+
+	"rhgnn/gocore/internal/incidence"
+	"rhgnn/gocore/internal/parallel"
+)
+
+// collapseBudget bounds the pairs looked at, per incidence.
+const collapseBudget = 32
+
+// collapsible chooses the hyperedges that are cheaper as entries of a
+// vertex-by-vertex matrix than as a row between two hops. Each entry's cost is
+// split among the hyperedges that need it, so small hyperedges qualify, and so do
+// large ones that overlap heavily. It returns nil if none does.
+func collapsible(team parallel.Team, g *incidence.Graph) []bool {
+	chosen, pairs := smallest(g, collapseBudget*g.Incidences())
+	active := len(g.Active)
+	if !slices.Contains(chosen, false) && active*active < g.Incidences() {
+		return chosen // even a full matrix halves the loads
+	}
+	team = team.For(pairs)
+	counts := make([][]int32, team.Size())
+	shares := make([]float32, g.Incidences())
+	numbers := g.Numbers()
+	// Dropping hyperedges leaves more of each entry to the rest, hence two rounds.
+	for range 2 {
+		team.Ranges(g.NumV(), 64, func(worker, lo, hi int) {
+			if counts[worker] == nil {
+				counts[worker] = make([]int32, g.NumV())
+			}
+			for v := lo; v < hi; v++ {
+				shareEntries(g, chosen, v, counts[worker], shares[g.Vertices.Ptr[v]:])
+			}
+		})
+		changed := false
+		for e := range chosen {
+			if !chosen[e] {
+				continue
+			}
+			cost := float32(0)
+			for _, k := range numbers[g.Edges.Ptr[e]:g.Edges.Ptr[e+1]] {
+				cost += shares[k]
+			}
+			if cost > float32(2*g.Edges.Len(e)+loadsPerRow) {
+				chosen[e], changed = false, true
+			}
+		}
+		if !changed {
+			break
+		}
+	}
+	if !slices.Contains(chosen, true) {
+		return nil
+	}
+	return chosen
+}
+
+// smallest marks the hyperedges up to the largest size whose pairs fit the budget.
+func smallest(g *incidence.Graph, budget int) (chosen []bool, pairs int) {
+	const largest = 1 << 12
+	var bySize [largest + 1]int
+	for e := range g.NumE() {
+		if size := g.Edges.Len(e); size <= largest {
+			bySize[size] += size * size
+		}
+	}
+	limit := 0
+	for limit < largest && pairs+bySize[limit+1] <= budget {
+		limit++
+		pairs += bySize[limit]
+	}
+	chosen = make([]bool, g.NumE())
+	for e := range chosen {
+		chosen[e] = g.Edges.Len(e) <= limit
+	}
+	return chosen, pairs
+}
+
+// shareEntries writes each of v's hyperedges' share of the entries in row v.
+// count is all zeros before and after.
+func shareEntries(g *incidence.Graph, chosen []bool, v int, count []int32, shares []float32) {
+	edges := g.Vertices.Row(v)
+	for _, e := range edges {
+		if chosen[e] {
+			for _, u := range g.Edges.Row(int(e)) {
+				count[u]++
+			}
+		}
+	}
+	for i, e := range edges {
+		if chosen[e] {
+			share := float32(0)
+			for _, u := range g.Edges.Row(int(e)) {
+				share += 1 / float32(count[u])
+			}
+			shares[i] = share
+		}
+	}
+	for _, e := range edges {
+		if chosen[e] {
+			for _, u := range g.Edges.Row(int(e)) {
+				count[u] = 0
+			}
+		}
+	}
+}
+
+// matrix is a CSR with a value per entry.
+type matrix struct {
+	incidence.CSR
+	values []float64
+}
+
+// collapse multiplies out H diag(mid) Hᵀ over the chosen hyperedges.
+func collapse(g *incidence.Graph, chosen []bool, mid []float64) matrix {
+	m := matrix{CSR: incidence.NewCSR(g.NumV(), 0)}
+	type cell struct {
+		sum float64
+		row int
+	}
+	cells := make([]cell, g.NumV())
+	for v := range g.NumV() {
+		for _, e := range g.Vertices.Row(v) {
+			if !chosen[e] {
+				continue
+			}
+			weight := mid[e]
+			for _, u := range g.Edges.Row(int(e)) {
+				c := &cells[u]
+				if c.row != v+1 {
+					*c = cell{row: v + 1}
+					m.Idx = append(m.Idx, u)
+				}
+				c.sum += weight
+			}
+		}
+		m.EndRow()
+		slices.Sort(m.Row(v))
+		for _, u := range m.Row(v) {
+			m.values = append(m.values, cells[u].sum)
+		}
+	}
+	return m
+}

@@ -1,0 +1,161 @@
+package plan
+
+import "slices"
+
+// A task's limits. Its private rows must stay in a core's cache, and even a small
+// map should make enough tasks to share among many threads.
+const (
+	maxTaskRows  = 512
+	maxTaskLoads = 1 << 15
+	minTaskLoads = 512
+	wantedTasks  = 64
+)
+
+// Task is a run of rows for one thread. Rows Begin to Results are private: only
+// this task reads them, so they never leave the cache. That is how the two
+// aggregations fuse.
+type Task struct{ Begin, Results, End int }
+
+// layout is the order in which a net's rows are computed.
+type layout struct {
+	*net
+	order  []int32
+	tasks  []Task
+	stages []int // bounds in tasks; the last stage writes the outputs
+}
+
+// scheduler builds a layout from the outputs backwards.
+type scheduler struct {
+	*net
+	fuse bool
+	// Per row: how many uses are not yet scheduled, and the one task that holds
+	// all the others (0 for none yet, mixed for several).
+	pending, owner []int32
+	// Per row, with a part of each inner row that it uses: an upper bound on what
+	// a task takes on with it.
+	loads, rowCount []float32
+	loadLimit       float32
+
+	order, ready []int32
+	tasks        []Task
+}
+
+const mixed = -1
+
+// arrange orders the rows that the outputs need by their place. With fuse, a row
+// that only one task uses is computed inside that task.
+func (n *net) arrange(place []int32, fuse bool) *layout {
+	s := scheduler{
+		net: n, fuse: fuse, pending: make([]int32, len(n.rows)), owner: make([]int32, len(n.rows)),
+		loads: make([]float32, len(n.rows)), rowCount: make([]float32, len(n.rows)),
+		loadLimit: float32(min(max((len(n.idx)+loadsPerRow*n.out)/wantedTasks, minTaskLoads), maxTaskLoads)),
+		order:     make([]int32, 0, len(n.rows)),
+	}
+	for _, node := range n.idx {
+		if n.isInner(node) {
+			s.pending[int(node)-n.in]++
+		}
+	}
+	roots := make([]int32, n.out)
+	for i := range roots {
+		roots[i] = int32(n.in + i)
+		s.weigh(roots[i])
+	}
+	bounds := []int{0}
+	for len(roots) > 0 {
+		sortBy(roots, func(node int32) int32 { return place[node] })
+		s.cutTasks(roots)
+		bounds = append(bounds, len(s.tasks))
+		roots, s.ready = s.ready, roots[:0]
+	}
+	l := &layout{net: n, order: s.order, stages: []int{0}}
+	for stage := len(bounds) - 1; stage > 0; stage-- {
+		l.tasks = append(l.tasks, s.tasks[bounds[stage-1]:bounds[stage]]...)
+		l.stages = append(l.stages, len(l.tasks))
+	}
+	return l
+}
+
+// sortBy sorts ids by a key that is not negative, and then by id.
+func sortBy(ids []int32, key func(int32) int32) {
+	packed := make([]int64, len(ids))
+	for i, id := range ids {
+		packed[i] = int64(key(id))<<32 | int64(id)
+	}
+	slices.Sort(packed)
+	for i, p := range packed {
+		ids[i] = int32(p)
+	}
+}
+
+func (s *scheduler) weigh(node int32) {
+	loads, rows := float32(len(s.sources(node))+loadsPerRow), float32(0)
+	if s.isInner(node) {
+		rows = 1
+	}
+	for _, source := range s.sources(node) {
+		if !s.isInner(source) {
+			continue
+		}
+		r := int(source) - s.in
+		if s.loads[r] == 0 {
+			s.weigh(source)
+		}
+		if s.fuse {
+			loads += s.loads[r] / float32(s.pending[r])
+			rows += s.rowCount[r] / float32(s.pending[r])
+		}
+	}
+	s.loads[int(node)-s.in], s.rowCount[int(node)-s.in] = loads, rows
+}
+
+func (s *scheduler) cutTasks(roots []int32) {
+	for len(roots) > 0 {
+		loads, rows, count := float32(0), float32(0), 0
+		for ; count < len(roots); count++ {
+			r := int(roots[count]) - s.in
+			if count > 0 && (loads+s.loads[r] > s.loadLimit || rows+s.rowCount[r] > maxTaskRows) {
+				break
+			}
+			loads, rows = loads+s.loads[r], rows+s.rowCount[r]
+		}
+		// A single row may exceed the limits; what it uses is then left to other tasks.
+		s.addTask(roots[:count], s.fuse && loads <= s.loadLimit && rows <= maxTaskRows)
+		roots = roots[count:]
+	}
+}
+
+func (s *scheduler) addTask(roots []int32, fuse bool) {
+	id, begin := int32(len(s.tasks)+1), len(s.order)
+	release := func(node int32) {
+		for _, source := range s.sources(node) {
+			if !s.isInner(source) {
+				continue
+			}
+			r := int(source) - s.in
+			if s.owner[r] == 0 {
+				s.owner[r] = id
+			} else if s.owner[r] != id {
+				s.owner[r] = mixed
+			}
+			if s.pending[r]--; s.pending[r] > 0 {
+				continue
+			}
+			if fuse && s.owner[r] == id {
+				s.order = append(s.order, source)
+			} else {
+				s.ready = append(s.ready, source)
+			}
+		}
+	}
+	for _, node := range roots {
+		release(node)
+	}
+	for i := begin; i < len(s.order); i++ {
+		release(s.order[i])
+	}
+	slices.Reverse(s.order[begin:]) // each was found after all its users
+	results := len(s.order)
+	s.order = append(s.order, roots...)
+	s.tasks = append(s.tasks, Task{begin, results, len(s.order)})
+}

@@ -1,0 +1,179 @@
+package plan
+
+import (
+	"slices"
+
+	"rhgnn/gocore/internal/incidence"
+	"rhgnn/gocore/internal/parallel"
+	"rhgnn/gocore/internal/partition"
+)
+
+// Strategy says which plans are considered.
+type Strategy int
+
+// The strategies.
+const (
+	Plain  Strategy = iota // the incidences as they are; no search
+	Paper                  // the partial sums within the paper's blocks
+	Shared                 // every partial sum found; no collapsing
+	Auto                   // whatever the cost model finds cheapest
+)
+
+// Hops says which aggregations a map makes.
+type Hops int
+
+// The kinds of map. Stay only moves vertex rows between numberings.
+const (
+	Stay Hops = iota
+	ToEdges
+	ToVertices
+	Both
+)
+
+// Map is a linear map: diag(Left) · Hᵀ · diag(Right) to hyperedges, the same with
+// H to vertices, or diag(Left) · H · diag(Mid) · Hᵀ · diag(Right) for both hops.
+// A nil Left or Right is all ones.
+type Map struct {
+	Hops             Hops
+	Left, Mid, Right []float64
+	// CompactIn and CompactOut say that a side has rows for active vertices only.
+	CompactIn, CompactOut bool
+}
+
+// recipe is the choices behind a layout. They depend on the structure alone, so
+// one recipe serves every scaling of a map, and its transpose.
+type recipe struct {
+	toEdges         circuit
+	collapsed       []bool
+	clustered, fuse bool
+	dense           bool
+	estimate
+}
+
+// Planner plans one hypergraph's maps under one strategy, and keeps what it finds.
+// It is not safe for concurrent use.
+type Planner struct {
+	g        *incidence.Graph
+	strategy Strategy
+	recipes  [Both + 1]*recipe
+
+	sharing *circuit
+	order   *partition.Order
+	// The last collapsed matrix, which a map's transpose needs again.
+	matrix    *matrix
+	matrixMid []float64
+}
+
+// NewPlanner returns a planner that has not searched yet.
+func NewPlanner(g *incidence.Graph, strategy Strategy) *Planner {
+	return &Planner{g: g, strategy: strategy}
+}
+
+// Build plans a map.
+func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
+	numV, active := p.g.NumV(), p.g.Active
+	var rank []int32
+	side := func(vertices, compact bool) space {
+		switch {
+		case !vertices:
+			return space{size: p.g.NumE()}
+		case compact:
+			rank = p.activeRank()
+			return space{len(active), rank}
+		}
+		return space{size: numV}
+	}
+	in, out := side(m.Hops != ToVertices, m.CompactIn), side(m.Hops != ToEdges, m.CompactOut)
+	if m.Hops == Stay {
+		return copyProgram[T](in.size, out.size, func(i int) int32 {
+			if m.CompactOut {
+				i = int(active[i])
+			}
+			return in.row(i)
+		})
+	}
+	r, l := p.recipe(team, m)
+	if l == nil {
+		l = p.arrange(team, p.net(m, r), m.Hops, r)
+	}
+	program := emit(l, in, out, weights[T](l.net, m.Left, m.Mid, m.Right))
+	program.Prefetch = l.in > cacheRows
+	if p.strategy != Plain {
+		program.Prefetch = r.misses*8 > r.loads
+	}
+	if r.dense {
+		program.Dense = newDense[T](p.collapsedMatrix(r.collapsed, m.Mid), m.Left, m.Right, active, p.activeRank(), in, out)
+	}
+	return program
+}
+
+// Incidences plans one plain hop whose weights are not known yet. Each value is
+// the number of an incidence, or -1 where the weight is 1.
+func Incidences(g *incidence.Graph, toEdges bool) *Program[int32] {
+	hops, c := ToVertices, circuit{g.NumE(), g.NumV(), g.Vertices}
+	var numbers []int32
+	if toEdges {
+		hops, c, numbers = ToEdges, plainCircuit(g), g.Numbers()
+	}
+	n := hopNet(c)
+	l := n.arrange(n.places(hops, partition.Natural(g)), false)
+	program := emit(l, space{size: n.in}, space{size: n.out}, func(_ int32, entries span, val []int32) {
+		for i := range val {
+			switch k := entries.begin + i; {
+			case k >= g.Incidences():
+				val[i] = -1
+			case toEdges:
+				val[i] = numbers[k]
+			default:
+				val[i] = int32(k)
+			}
+		}
+	})
+	program.Prefetch = n.in > cacheRows
+	return program
+}
+
+func (p *Planner) activeRank() []int32 {
+	rank := make([]int32, p.g.NumV())
+	for v := range rank {
+		rank[v] = -1
+	}
+	for i, v := range p.g.Active {
+		rank[v] = int32(i)
+	}
+	return rank
+}
+
+func (p *Planner) net(m Map, r *recipe) *net {
+	switch {
+	case m.Hops == ToEdges:
+		return hopNet(r.toEdges)
+	case m.Hops == ToVertices:
+		return hopNet(r.toEdges.transposed())
+	case r.collapsed == nil:
+		return bothNet(r.toEdges, nil)
+	}
+	return bothNet(r.toEdges, p.collapsedMatrix(r.collapsed, m.Mid))
+}
+
+// collapsedMatrix may keep its result because a planner collapses one set of
+// hyperedges only.
+func (p *Planner) collapsedMatrix(chosen []bool, mid []float64) *matrix {
+	if p.matrix == nil || !slices.Equal(mid, p.matrixMid) {
+		m := collapse(p.g, chosen, mid)
+		p.matrix, p.matrixMid = &m, mid
+	}
+	return p.matrix
+}
+
+func (p *Planner) arrange(team parallel.Team, n *net, hops Hops, r *recipe) *layout {
+	team.Poll()
+	if !r.clustered {
+		return n.arrange(n.places(hops, partition.Natural(p.g)), r.fuse)
+	}
+	if p.order == nil {
+		order := partition.Clustered(team, p.g)
+		p.order = &order
+	}
+	return n.arrange(n.places(hops, *p.order), r.fuse)
+}

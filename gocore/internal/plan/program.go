@@ -1,0 +1,149 @@
+package plan
+
+// Lookahead is how many entries past its last a kernel may read of a Program's
+// Col, to prefetch their rows.
+const Lookahead = 8
+
+// Float is a precision that programs run in.
+type Float interface{ float32 | float64 }
+
+// Program is a linear map that is ready to run:
+//
+//	for each stage, for each of its tasks, for r in the task's rows {
+//		row(Dst[r]) = sum(Val[k] * row(Col[k]) for k in Ptr[r]..Ptr[r+1])
+//	}
+//
+// Row numbers below Private are a thread's own scratch, those below Scratch are
+// scratch for all threads, and the rest, less Scratch, are rows of the input (in
+// Col) or of the output (in Dst). The last stage writes every output row once.
+type Program[T any] struct {
+	In, Out          int
+	Private, Scratch int
+	Ptr              []int
+	Col, Dst         []uint32
+	Val              []T
+	Tasks            []Task
+	Stages           []int // bounds in Tasks
+	// Pieces is the number of rows that are a piece of a longer one.
+	Pieces int
+	// Prefetch says that enough loads miss the cache for prefetching to pay.
+	Prefetch bool
+	// Dense, if not nil, is a faster form of the same map for finite inputs.
+	Dense *Dense[T]
+}
+
+// Loads is the number of rows that the program reads, less the one load that adds
+// each piece of a long row to the others.
+func (p *Program[T]) Loads() int {
+	if p.Dense != nil {
+		return p.Dense.N*p.Dense.N + 2*p.Dense.N
+	}
+	return len(p.Val) - p.Pieces
+}
+
+// space numbers the rows of an input or output. A nil rank keeps the nodes' own
+// numbers; otherwise it gives each one's row, or -1 to leave it out.
+type space struct {
+	size int
+	rank []int32
+}
+
+func (s space) row(i int) int32 {
+	if s.rank == nil {
+		return int32(i)
+	}
+	return s.rank[i]
+}
+
+// emit makes a layout a Program. weigh fills in the values of a node's entries.
+func emit[T any](l *layout, in, out space, weigh func(node int32, entries span, val []T)) *Program[T] {
+	p := &Program[T]{In: in.size, Out: out.size, Stages: l.stages, Pieces: l.pieces, Tasks: make([]Task, 0, len(l.tasks))}
+	for _, task := range l.tasks {
+		p.Private = max(p.Private, task.Results-task.Begin)
+	}
+	slot := make([]uint32, l.nodes())
+	p.Scratch = p.Private
+	for _, task := range l.tasks {
+		for i, node := range l.order[task.Begin:task.End] {
+			if task.Begin+i < task.Results {
+				slot[node] = uint32(i)
+			} else if l.isInner(node) {
+				slot[node] = uint32(p.Scratch)
+				p.Scratch++
+			}
+		}
+	}
+	for i := range l.in {
+		slot[i] = uint32(p.Scratch) + uint32(in.row(i))
+	}
+	for i := range l.out {
+		slot[l.in+i] = uint32(p.Scratch) + uint32(out.row(i))
+	}
+
+	p.Ptr = make([]int, 1, len(l.order)+1)
+	p.Dst = make([]uint32, 0, len(l.order))
+	p.Col = make([]uint32, 0, len(l.idx)+Lookahead)
+	p.Val = make([]T, 0, len(l.idx))
+	for _, task := range l.tasks {
+		begin := len(p.Dst)
+		for _, node := range l.order[task.Begin:task.End] {
+			if !l.isInner(node) && out.row(int(node)-l.in) < 0 {
+				continue
+			}
+			for _, source := range l.sources(node) {
+				p.Col = append(p.Col, slot[source])
+			}
+			first := len(p.Val)
+			p.Val = p.Val[:len(p.Col)]
+			weigh(node, l.rows[int(node)-l.in], p.Val[first:])
+			p.Ptr = append(p.Ptr, len(p.Col))
+			p.Dst = append(p.Dst, slot[node])
+		}
+		p.Tasks = append(p.Tasks, Task{begin, begin + task.Results - task.Begin, len(p.Dst)})
+	}
+	p.Col = p.Col[:len(p.Col)+Lookahead]
+	return p
+}
+
+// weights returns the weigh function that scales a net's inputs by right, its
+// hyperedge rows by mid and its outputs by left. A nil scale is all ones.
+func weights[T Float](n *net, left, mid, right []float64) func(int32, span, []T) {
+	return func(node int32, entries span, val []T) {
+		scale := 1.0
+		switch r := int(node) - n.in; {
+		case r < n.out && left != nil:
+			scale = left[r]
+		case r >= n.out && r < n.out+n.edges:
+			scale = mid[r-n.out]
+		}
+		for k := entries.begin; k < entries.end; k++ {
+			w := scale
+			if source := n.idx[k]; int(source) < len(right) {
+				w *= right[source]
+			}
+			if k < len(n.values) {
+				w *= n.values[k]
+			}
+			val[k-entries.begin] = T(w)
+		}
+	}
+}
+
+// copyProgram writes out rows: row i is a copy of the row that source names, or
+// zeros where that is negative.
+func copyProgram[T Float](in, out int, source func(i int) int32) *Program[T] {
+	p := &Program[T]{In: in, Out: out, Ptr: make([]int, 1, out+1), Dst: make([]uint32, out)}
+	for i := range out {
+		if from := source(i); from >= 0 {
+			p.Col, p.Val = append(p.Col, uint32(from)), append(p.Val, 1)
+		}
+		p.Ptr, p.Dst[i] = append(p.Ptr, len(p.Col)), uint32(i)
+	}
+	p.Col = append(p.Col, make([]uint32, Lookahead)...)
+	size := min(max(out/wantedTasks, 32), maxTaskRows)
+	for begin := 0; begin < out; begin += size {
+		p.Tasks = append(p.Tasks, Task{begin, begin, min(begin+size, out)})
+	}
+	p.Stages = []int{0, len(p.Tasks)}
+	return p
+}

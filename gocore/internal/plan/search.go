@@ -1,0 +1,139 @@
+package plan
+
+import (
+	"rhgnn/gocore/internal/parallel"
+	"rhgnn/gocore/internal/partition"
+)
+
+// recipe returns the choices for a map, searching on first use. It also returns
+// the layout if the search has just made it.
+func (p *Planner) recipe(team parallel.Team, m Map) (*recipe, *layout) {
+	if r := p.recipes[m.Hops]; r != nil {
+		return r, nil
+	}
+	s := search{Planner: p, team: team, m: m}
+	switch p.strategy {
+	case Plain:
+		s.best = &recipe{toEdges: plainCircuit(p.g)}
+	case Auto:
+		s.everything()
+	default:
+		s.try(recipe{toEdges: p.partialSums(team), fuse: true})
+		s.tryClustered()
+	}
+	p.recipes[m.Hops] = s.best
+	return s.best, s.layout
+}
+
+// search keeps the cheapest of the recipes tried for a map.
+type search struct {
+	*Planner
+	team   parallel.Team
+	m      Map
+	best   *recipe
+	layout *layout
+}
+
+func (s *search) try(r recipe) { s.tryNet(s.net(s.m, &r), r) }
+
+func (s *search) tryNet(n *net, r recipe) {
+	l := s.arrange(s.team, n, s.m.Hops, &r)
+	r.estimate = l.estimate()
+	if s.best == nil || r.cost < s.best.cost {
+		s.best, s.layout = &r, l
+	}
+}
+
+// tryClustered reorders the best recipe, unless its rows fit the cache anyway.
+func (s *search) tryClustered() {
+	if r := *s.best; s.layout.in > cacheRows || r.misses > 2*s.layout.in {
+		r.clustered = true
+		s.tryNet(s.layout.net, r)
+	}
+}
+
+// everything makes one decision after another: what to collapse, in which order to
+// go, and what to share among the hyperedges that are left.
+func (s *search) everything() {
+	plain := recipe{toEdges: plainCircuit(s.g), fuse: true}
+	if s.m.Hops == Both {
+		if chosen := collapsible(s.team, s.g); chosen != nil {
+			s.try(recipe{toEdges: plain.toEdges.pruned(chosen, 0), collapsed: chosen, fuse: true})
+		}
+	}
+	if s.best == nil || s.best.cost > float64(2*s.g.Incidences()) { // the least that plain costs
+		s.try(plain)
+	}
+	s.tryClustered()
+
+	r := *s.best
+	left := len(r.toEdges.Idx)
+	switch {
+	case left == 0:
+		s.best.dense = r.collapsed != nil && denseEstimate(len(s.g.Active), s.g.NumV()) < r.cost
+		return
+	case r.collapsed != nil && 2*left < s.g.Incidences():
+		r.toEdges = worthSharing(s.team, r.toEdges)
+	default:
+		r.toEdges = s.partialSums(s.team).pruned(r.collapsed, loadsPerRow)
+	}
+	if len(r.toEdges.Idx) < left {
+		s.try(r)
+	}
+}
+
+// partialSums is the strategy's circuit over all hyperedges.
+func (p *Planner) partialSums(team parallel.Team) circuit {
+	if p.sharing == nil {
+		c := plainCircuit(p.g)
+		switch p.strategy {
+		case Paper:
+			c = blockCircuit(p.g, partition.Split(team, p.g, partition.Paper))
+		case Shared:
+			c = allSharing(team, c)
+		default:
+			c = worthSharing(team, c)
+		}
+		p.sharing = &c
+	}
+	return *p.sharing
+}
+
+// worthSharing finds the partial sums that save more than their store costs. It
+// searches the direction with the shorter rows, which is the quicker one and, as
+// its columns are the longer, the one where pairs repeat more.
+func worthSharing(team parallel.Team, c circuit) circuit {
+	const minCount = 4
+	if t := c.transposed(); t.pairWork() < c.pairWork() {
+		return t.shared(team, minCount).pruned(nil, loadsPerRow).transposed()
+	}
+	return c.shared(team, minCount).pruned(nil, loadsPerRow)
+}
+
+// allSharing finds every partial sum that saves a load, in one direction and then
+// in what is left of the other.
+func allSharing(team parallel.Team, c circuit) circuit {
+	share := func(c circuit) circuit { return c.shared(team, 2).pruned(nil, 0) }
+	if t := c.transposed(); t.pairWork() < c.pairWork() {
+		return share(share(t).transposed())
+	}
+	return share(share(c).transposed()).transposed()
+}
+
+// Summary describes the plan of a map that has been built.
+type Summary struct {
+	PartialSums, Collapsed int
+	Clustered, Dense       bool
+}
+
+// Summary reports on the plan for hops, which Build must have made.
+func (p *Planner) Summary(hops Hops) Summary {
+	r := p.recipes[hops]
+	s := Summary{PartialSums: r.toEdges.Rows() - r.toEdges.out, Clustered: r.clustered, Dense: r.dense}
+	for _, collapsed := range r.collapsed {
+		if collapsed {
+			s.Collapsed++
+		}
+	}
+	return s
+}

@@ -1,0 +1,128 @@
+package gocore
+
+import (
+	"fmt"
+	"math"
+
+	"rhgnn/gocore/internal/plan"
+)
+
+// Code names a linear map, and the strategy that plans it. The Python package's
+// _ops/maps.py describes the same bits.
+type Code int
+
+// The single-bit parts of a Code.
+const (
+	compactIn Code = 1 << (6 + iota)
+	compactOut
+	edgeWeight
+	edgeMean
+	edgeUni
+)
+
+// The vertex scales.
+const (
+	inverseDegree = 1
+	inverseRoot   = 2
+)
+
+func (c Code) hops() plan.Hops         { return plan.Hops(c & 3) }
+func (c Code) inScale() int            { return int(c >> 2 & 3) }
+func (c Code) outScale() int           { return int(c >> 4 & 3) }
+func (c Code) strategy() plan.Strategy { return plan.Strategy(c >> 11 & 3) }
+
+func (g *Graph) linearMap(c Code) (m plan.Map, err error) {
+	m = plan.Map{Hops: c.hops(), CompactIn: c&compactIn != 0, CompactOut: c&compactOut != 0}
+	if m.Hops == plan.Stay {
+		return m, nil
+	}
+	degrees := g.Degrees(g.weights)
+	if c.inScale() == inverseRoot || c.outScale() == inverseRoot || c&edgeUni != 0 {
+		for v, d := range degrees {
+			if d < 0 {
+				return m, fmt.Errorf("vertex %d has degree %g, which has no square root: check the negative hyperedge weights", v, d)
+			}
+		}
+	}
+	m.Right, m.Left = vertexScale(c.inScale(), degrees), vertexScale(c.outScale(), degrees)
+	switch edges := g.edgeScale(c, degrees); m.Hops {
+	case plan.ToEdges:
+		m.Left = edges
+	case plan.ToVertices:
+		m.Right = edges
+	default:
+		m.Mid = edges
+	}
+	return m, nil
+}
+
+// inverse follows dhg: a negative power of zero is zero.
+func inverse(x float64) float64 {
+	if x == 0 {
+		return 0
+	}
+	return 1 / x
+}
+
+func vertexScale(kind int, degrees []float64) []float64 {
+	if kind != inverseDegree && kind != inverseRoot {
+		return nil
+	}
+	scale := make([]float64, len(degrees))
+	for v, d := range degrees {
+		if kind == inverseRoot {
+			d = math.Sqrt(d)
+		}
+		scale[v] = inverse(d)
+	}
+	return scale
+}
+
+func (g *Graph) edgeScale(c Code, degrees []float64) []float64 {
+	scale := make([]float64, g.NumE())
+	for e := range scale {
+		scale[e] = 1
+		if c&edgeWeight != 0 {
+			scale[e] = g.weights[e]
+		}
+		if c&edgeMean != 0 {
+			scale[e] *= inverse(float64(g.Edges.Len(e)))
+		}
+		if c&edgeUni != 0 {
+			scale[e] *= inverse(math.Sqrt(meanDegree(g.Edges.Row(e), degrees)))
+		}
+	}
+	return scale
+}
+
+// meanDegree averages over the distinct members whose degree is not zero.
+func meanDegree(members []int32, degrees []float64) float64 {
+	total, count := 0.0, 0.0
+	for i, v := range members {
+		if degrees[v] != 0 && (i == 0 || v != members[i-1]) {
+			total += degrees[v]
+			count++
+		}
+	}
+	return total * inverse(count)
+}
+
+// rowSums is the map of a vector of ones, for a map of both hops.
+func (g *Graph) rowSums(m plan.Map) []float64 {
+	through := make([]float64, g.NumE())
+	for e := range through {
+		total := float64(g.Edges.Len(e))
+		if m.Right != nil {
+			total = 0
+			for _, v := range g.Edges.Row(e) {
+				total += m.Right[v]
+			}
+		}
+		through[e] = total * m.Mid[e]
+	}
+	sums := g.Degrees(through)
+	for v, scale := range m.Left {
+		sums[v] *= scale
+	}
+	return sums
+}

@@ -1,0 +1,96 @@
+// Command pybind is gocore's C ABI, built with -buildmode=c-shared.
+//
+// Every export returns NULL, or a message for the caller to pass to rh_free. The
+// message's first letter is its kind: V for bad input, C for a cancelled call and
+// R for a fault of ours. Pointers are borrowed for the length of a call.
+package main
+
+/*
+#include <stdint.h>
+#include <stdlib.h>
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"runtime/cgo"
+	"runtime/debug"
+	"unsafe"
+
+	"rhgnn/gocore"
+)
+
+func main() {}
+
+func init() {
+	// The heap is mostly arrays without pointers, so collecting often is cheap.
+	debug.SetGCPercent(25)
+}
+
+// guard runs the body of an export. A panic that left it would end the interpreter.
+func guard(body func() error) (message *C.char) {
+	defer func() {
+		switch cause := recover(); {
+		case cause == nil:
+		case isCancel(cause):
+			message = C.CString("Ccancelled")
+		default:
+			message = C.CString(fmt.Sprintf("Rinternal error in rhgnn: %v\n%s", cause, debug.Stack()))
+		}
+	}()
+	if err := body(); err != nil {
+		return C.CString("V" + err.Error())
+	}
+	return nil
+}
+
+func isCancel(cause any) bool {
+	err, ok := cause.(error)
+	return ok && errors.Is(err, gocore.ErrCancelled)
+}
+
+// guardFloat is guard for a body with a float32 form and a precise, float64 one.
+func guardFloat(precise int, f32, f64 func() error) *C.char {
+	if precise != 0 {
+		return guard(f64)
+	}
+	return guard(f32)
+}
+
+// borrow views n elements of the caller's memory. NULL gives nil.
+func borrow[T any](p unsafe.Pointer, n int) []T {
+	if p == nil {
+		return nil
+	}
+	return unsafe.Slice((*T)(p), n)
+}
+
+func matrix[T gocore.Float](p unsafe.Pointer, rows, cols int) gocore.Matrix[T] {
+	return gocore.Matrix[T]{Data: borrow[T](p, rows*cols), Rows: rows, Cols: cols}
+}
+
+// graph returns nil for handle 0.
+func graph(handle uintptr) *gocore.Graph {
+	if handle == 0 {
+		return nil
+	}
+	return cgo.Handle(handle).Value().(*gocore.Graph)
+}
+
+//export rh_free
+func rh_free(message unsafe.Pointer) *C.char {
+	C.free(message)
+	return nil
+}
+
+//export rh_release
+func rh_release(handle uintptr) *C.char {
+	return guard(func() error {
+		if reusable, ok := cgo.Handle(handle).Value().(interface{ Release() }); ok {
+			reusable.Release()
+		}
+		cgo.Handle(handle).Delete()
+		return nil
+	})
+}
