@@ -1,0 +1,44 @@
+"""Settings for experiments."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+# In the order of Go's plan.Strategy.
+STRATEGIES = ("plain", "paper", "shared", "auto")
+
+
+class _Settings(threading.local):
+    def __init__(self) -> None:
+        self.strategy = "auto"
+        self.fuse = True
+
+
+settings = _Settings()
+
+
+@contextlib.contextmanager
+def config(strategy: str | None = None, *, fuse: bool | None = None) -> Iterator[None]:
+    """Forces a choice that rhgnn otherwise makes itself, on this thread.
+
+    Results differ between settings by rounding only, and by which elements dropout picks.
+
+    Args:
+        strategy: ``"auto"`` lets the cost model choose. ``"plain"`` makes the two hops as they
+            are. ``"paper"`` shares partial sums within the RHGNN paper's blocks. ``"shared"``
+            shares every partial sum that can be found, and collapses nothing.
+        fuse: ``False`` makes layers call their projection, activation and dropout as modules.
+
+    Example:
+        >>> with rhgnn.config(strategy="plain"):
+        ...     y = hg.smoothing_with_HGNN(x)
+    """
+    if strategy is not None and strategy not in STRATEGIES:
+        raise ValueError(f"strategy must be one of {STRATEGIES}, not {strategy!r}")
+    before = settings.strategy, settings.fuse
+    settings.strategy = before[0] if strategy is None else strategy
+    settings.fuse = before[1] if fuse is None else fuse
+    try:
+        yield
+    finally:
+        settings.strategy, settings.fuse = before

@@ -1,0 +1,1 @@
+"""The Hypergraph class, and the arrays behind it."""

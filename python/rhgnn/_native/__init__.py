@@ -1,0 +1,1 @@
+"""The Go library, and the memory and handles that cross into it."""

@@ -1,0 +1,108 @@
+"""What Go derives from a hypergraph's arrays: a cache that can be dropped at any time."""
+
+import ctypes
+import functools
+import os
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import buffers
+from .interrupt import interruptible
+from .library import Handle, library
+
+# Roughly what a graph and its first plan take, per vertex and per incidence.
+_BYTES_PER_VERTEX, _BYTES_PER_INCIDENCE = 100, 40
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+class Graph(Handle):
+    """A hypergraph in Go, with its plans."""
+
+    def __init__(self, members: Tensor, indptr: Tensor, weights: Tensor | None, num_v: int) -> None:
+        self.num_v, self.num_e, self.incidences = num_v, indptr.numel() - 1, members.numel()
+        _check_memory(num_v + self.num_e, self.incidences)
+        go, value = library(), ctypes.c_int64()
+        self.num_active = go.ask(
+            "graph", num_v, self.num_e, self.incidences,
+            indptr.data_ptr(), members.data_ptr(), address(weights), ctypes.byref(value),
+        )  # fmt: skip
+        super().__init__(go, value.value)
+        self.uses = 0
+        self.differentiated = False
+        self._scratch: dict[tuple[int, ...], int] = {}
+        _live.add(self)
+
+    def __del__(self, _empty_cache: Any = buffers.empty_cache) -> None:
+        if hasattr(self, "owner"):
+            super().__del__()
+            if _live is not None and not any(graph is not self for graph in _live):
+                _empty_cache()
+
+    @functools.cached_property
+    def active(self) -> Tensor:
+        """The vertices that lie in a hyperedge."""
+        with torch.inference_mode(False):
+            vertices = torch.empty(self.num_active, dtype=torch.int32, device="cpu")
+        self.owner.call("active", self.value, vertices.data_ptr())
+        return vertices
+
+    def scratch_size(self, threads: int, precise: bool, code: int, width: int) -> int:
+        """Plans a map, unless it has been, and returns the scratch elements that it needs."""
+        key = (threads, precise, code, width)
+        size = self._scratch.get(key)
+        if size is None:
+            if not any(known[2] == code for known in tuple(self._scratch)):
+                buffers.empty_cache()  # the last plan's scratch would add to planning's peak
+            size = self._scratch[key] = interruptible(
+                self.incidences,
+                lambda flag: self.owner.ask(
+                    "prepare", flag, threads, precise, self.value, code, width
+                ),
+            )
+        return size
+
+
+_live: weakref.WeakSet[Graph] = weakref.WeakSet()
+
+
+def _check_memory(rows: int, incidences: int) -> None:
+    """Go ends the process when it runs out of memory, so the hopeless cases stop here."""
+    needed = _BYTES_PER_VERTEX * rows + _BYTES_PER_INCIDENCE * incidences
+    if needed > 1 << 30 and needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise MemoryError(
+            f"{rows:,} vertices and hyperedges with {incidences:,} incidences need about "
+            f"{needed / 2**30:,.0f} GiB, which is more than this machine has"
+        )
+
+
+def graph_of(members: Tensor, indptr: Tensor, weights: Tensor | None, num_v: int) -> Graph:
+    """The Graph of CSR arrays that never change.
+
+    It is kept on the storage of ``members``, which autograd and torch.compile hold on to for just
+    as long as the arrays are needed.
+    """
+    storage: Any = members.untyped_storage()
+    key = (members.data_ptr(), members.numel(), indptr.data_ptr(), address(weights), num_v)
+    kept = getattr(storage, "_rhgnn_graph", None)
+    if kept is None or kept[0] != key or not kept[1].owner.alive:
+        _check_arrays(members, indptr, weights)
+        # Holding the other arrays keeps their addresses from being used again.
+        kept = storage._rhgnn_graph = key, Graph(members, indptr, weights, num_v), indptr, weights
+    return kept[1]
+
+
+def _check_arrays(members: Tensor, indptr: Tensor, weights: Tensor | None) -> None:
+    arrays = [(members, torch.int32), (indptr, torch.int32), (weights, torch.float64)]
+    for array, dtype in arrays:
+        if array is not None and not (
+            array.dtype == dtype and array.is_cpu and array.is_contiguous()
+        ):
+            raise TypeError(f"a hypergraph's array must be a contiguous {dtype} tensor on the CPU")
+    if weights is not None and weights.numel() != indptr.numel() - 1:
+        raise ValueError(f"{indptr.numel() - 1} hyperedges have {weights.numel()} weights")

@@ -1,0 +1,150 @@
+"""Loads the Go library on first use, and again in a forked child."""
+
+import ctypes
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_PATH = Path(__file__).with_name("librhgnn.so")
+
+# Each export's arguments, a letter each: an integer, a pointer or handle, a double.
+_SIGNATURES = {
+    "free": "p",
+    "release": "p",
+    "start": "ppp",
+    "normalise": "iiiipppp",
+    "from_pairs": "iiipppp",
+    "merge": "iiipppp",
+    "graph": "iiippppp",
+    "active": "pp",
+    "ends": "ppp",
+    "partition": "ppddipppp",
+    "describe": "pipip",
+    "prepare": "piipiip",
+    "propagate": "iipiiiiipppipppidi",
+    "activate": "iiiipppidi",
+    "gate": "iipiiiippppd",
+    "weighted_scratch": "iipiip",
+    "weighted_sum": "iipiiiiipppp",
+    "argmax": "iipiiiippp",
+    "dots": "iipippp",
+    "softmax": "iipipp",
+    "attend": "iipiddddipppp",
+    "features": "iiiiiipppipp",
+    "project_scratch": "ipip",
+    "project": "iipiiippp",
+}
+_TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
+
+
+class Library:
+    """One Go runtime. Its handles mean nothing to another."""
+
+    def __init__(self, path: Path, openmp: int | None) -> None:
+        shared = ctypes.CDLL(str(path))
+        self._exports: dict[str, Callable[..., int | None]] = {}
+        for name, letters in _SIGNATURES.items():
+            export = getattr(shared, f"rh_{name}")
+            export.argtypes = [_TYPES[letter] for letter in letters]
+            export.restype = ctypes.c_void_p
+            self._exports[name] = export
+        chosen = ctypes.c_void_p()
+        self.call(
+            "start", os.environ.get("RHGNN_KERNELS", "").encode(), openmp, ctypes.byref(chosen)
+        )
+        self.kernels = self.take_text(chosen.value)
+        self.on_torch_threads = openmp is not None
+        self.alive = True
+
+    def call(self, name: str, *args: Any) -> None:
+        message = self._exports[name](*args)
+        if message:
+            text = self.take_text(message)
+            raise (ValueError if text[0] == "V" else RuntimeError)(text[1:])
+
+    def ask(self, name: str, *args: Any) -> int:
+        """Calls an export whose last argument receives an integer."""
+        answer = ctypes.c_int64()
+        self.call(name, *args, ctypes.byref(answer))
+        return answer.value
+
+    def take_text(self, pointer: int | None) -> str:
+        text = ctypes.string_at(pointer or 0).decode(errors="replace")
+        self._exports["free"](pointer)
+        return text
+
+
+class Handle:
+    """Keeps a Go object alive for as long as this one lives."""
+
+    def __init__(self, owner: Library, value: int) -> None:
+        self.owner, self.value = owner, value
+
+    def __del__(self) -> None:
+        if self.owner.alive:
+            self.owner.call("release", self.value)
+
+
+_loaded: Library | None = None
+_loading = threading.Lock()
+_forked = False
+_inherited = False
+
+
+def library() -> Library:
+    global _loaded
+    if _loaded is None:
+        with _loading:
+            if _loaded is None:
+                _loaded = _load()
+    return _loaded
+
+
+def _load() -> Library:
+    global _inherited
+    if not _PATH.exists():
+        raise ImportError(
+            f"{_PATH} is missing. Install rhgnn with `pip install .`, or run `make lib` in a clone."
+        )
+    if not _inherited:
+        _inherited = True  # by any child of this process, from here on
+        return Library(_PATH, None if _forked else _torch_openmp())
+    # A forked child has its parent's Go runtime without that runtime's threads, and hangs if it
+    # calls it. A copy of the file is another library to the loader, so it starts a new runtime.
+    if hasattr(os, "memfd_create"):
+        # Never closed: the loader would take a later copy under the same number for this one.
+        descriptor = os.memfd_create("librhgnn")
+        with open(descriptor, "wb", closefd=False) as memory:
+            memory.write(_PATH.read_bytes())
+        return Library(Path(f"/proc/self/fd/{descriptor}"), None)
+    with tempfile.TemporaryDirectory() as folder:
+        return Library(Path(shutil.copy(_PATH, folder)), None)
+
+
+def _torch_openmp() -> int | None:
+    """The address of GOMP_parallel in the OpenMP library that torch is linked to, if any."""
+    try:
+        entry = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    return ctypes.cast(entry, ctypes.c_void_p).value
+
+
+def _after_fork() -> None:
+    global _loaded, _loading, _forked
+    if _loaded is not None:
+        _loaded.alive = False
+        if _loaded.on_torch_threads:
+            # We may have started the OpenMP pool, which torch would now wait for in vain.
+            torch.set_num_threads(1)
+    _loaded, _loading, _forked = None, threading.Lock(), True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

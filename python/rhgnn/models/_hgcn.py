@@ -1,0 +1,52 @@
+from torch import Tensor, nn
+
+from .._hypergraph.hypergraph import Hypergraph
+from ..nn import HypergraphConv
+from ..nn._hypergraph_conv import structure_for
+from ..nn._submodules import Tail, is_stock
+from ._stacks import widths
+
+
+class HGCN(nn.Module):
+    """A stack of :class:`rhgnn.nn.HypergraphConv`, with ReLU, batch norm and dropout between.
+
+    ``forward`` takes a Hypergraph or a PyG ``hyperedge_index``.
+
+    Args:
+        in_channels: The width of the features.
+        hid_channels: The width between layers.
+        num_classes: The width of the output.
+        use_bn: Whether batch norm follows each activation.
+        drop_rate: The dropout between layers.
+        num_layers: The number of layers.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hid_channels: int,
+        num_classes: int,
+        use_bn: bool = False,
+        drop_rate: float = 0.5,
+        *,
+        num_layers: int = 2,
+    ) -> None:
+        super().__init__()
+        sizes = widths(in_channels, hid_channels, num_classes, num_layers)
+        self.layers = nn.ModuleList(HypergraphConv(*size) for size in sizes)
+        self.bns = nn.ModuleList(nn.BatchNorm1d(hid_channels) for _ in sizes[1:] if use_bn)
+        self.act: nn.Module = nn.ReLU(inplace=True)
+        self.drop = nn.Dropout(drop_rate)
+
+    def forward(self, X: Tensor, hg: Hypergraph | Tensor) -> Tensor:
+        structure = structure_for(X, hg, None)
+        for i, layer in enumerate(self.layers):
+            if i == len(self.layers) - 1:
+                tail = Tail(None, None, None)
+            else:
+                tail = Tail(self.act, self.bns[i] if self.bns else None, self.drop)
+            if isinstance(layer, HypergraphConv) and is_stock(layer, HypergraphConv):
+                X = tail.rest(layer._convolve(X, structure, tail.fused))
+            else:
+                X = tail.whole(layer(X, hg))
+        return X

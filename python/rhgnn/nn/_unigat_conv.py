@@ -1,0 +1,79 @@
+from torch import Tensor, nn
+
+from .._aggregate import check_features, linear, narrowed, widened
+from .._hypergraph.hypergraph import Hypergraph, structure_of
+from .._ops import maps
+from .._ops.registry import draw_seed
+from .._ops.softmax import attend, softmax
+from .._ops.weighted import ends, weighted_sum
+from .._structure import Args
+from ._conv import checked_variant
+from ._submodules import Tail, is_stock, project, rate_of
+
+
+class UniGATConv(nn.Module):
+    """The attention layer of UniGNN (Huang and Yang, IJCAI 2021).
+
+    With Y = W De^-1 Hᵀ Z, each vertex v sums its hyperedges' rows of Y, weighted by the softmax
+    of dropout(LeakyReLU(atten_e(Y[e]) + atten_dst(Z[v]))). ELU follows.
+
+    Example:
+        >>> rhgnn.nn.UniGATConv(16, 8)(torch.rand(hg.num_v, 16), hg)
+
+    Args:
+        in_channels: The width of the input.
+        out_channels: The width of the output.
+        bias: Whether the projection Z = X Θ + b has a bias.
+        use_bn: Whether batch norm follows the activation.
+        drop_rate: The dropout on the scores.
+        atten_neg_slope: The slope of the LeakyReLU.
+        is_last: ``True`` leaves out the activation and all that follows it.
+        variant: ``"dhg"`` clamps the scores to [0.001, 5], as dhg does. ``"paper"`` does not.
+
+    Shapes:
+        X is (vertices, in_channels), dense or sparse. The result is (vertices, out_channels).
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        bias: bool = True,
+        use_bn: bool = False,
+        drop_rate: float = 0.5,
+        atten_neg_slope: float = 0.2,
+        is_last: bool = False,
+        *,
+        variant: str = "dhg",
+    ) -> None:
+        super().__init__()
+        self.is_last = is_last
+        self.variant = checked_variant(variant)
+        self.bn = nn.BatchNorm1d(out_channels) if use_bn else None
+        self.atten_dropout = nn.Dropout(drop_rate)
+        self.atten_act = nn.LeakyReLU(atten_neg_slope)
+        self.act = nn.ELU(inplace=True)
+        self.theta = nn.Linear(in_channels, out_channels, bias=bias)
+        self.atten_e = nn.Linear(out_channels, 1, bias=False)
+        self.atten_dst = nn.Linear(out_channels, 1, bias=False)
+
+    def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        structure = structure_of(hg)
+        check_features(X, structure.num_v, "vertices")
+        z = project(self.theta, X)
+        y = linear(structure, z, maps.first_hop(maps.MEAN))
+        graph = structure.distinct.args
+        edge, vertex = widened(self.atten_e(y)), widened(self.atten_dst(z))
+        shares = self._shares(vertex.squeeze(1), edge.squeeze(1), graph)
+        out = narrowed(weighted_sum(widened(y), shares, False, *graph), z)
+        return out if self.is_last else Tail(self.act, self.bn, None).whole(out)
+
+    def _shares(self, vertex: Tensor, edge: Tensor, graph: Args) -> Tensor:
+        low, high = (0.001, 5.0) if self.variant == "dhg" else (None, None)
+        if is_stock(self.atten_act, nn.LeakyReLU) and is_stock(self.atten_dropout, nn.Dropout):
+            slope, rate = self.atten_act.negative_slope, rate_of(self.atten_dropout)
+            return attend(vertex, edge, False, slope, low, high, rate, draw_seed(rate), *graph)[0]
+        vertices, edges = ends(*graph)
+        sums = (edge[edges] + vertex[vertices]).unsqueeze(1)
+        scores = self.atten_dropout(self.atten_act(sums).squeeze(1))
+        return softmax(scores if low is None else scores.clamp(low, high), False, *graph)

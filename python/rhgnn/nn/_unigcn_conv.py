@@ -1,0 +1,29 @@
+from torch import Tensor
+
+from .._hypergraph.hypergraph import Hypergraph
+from .._ops import maps
+from ._conv import Conv
+
+
+class UniGCNConv(Conv):
+    """The GCN layer of UniGNN (Huang and Yang, IJCAI 2021).
+
+    ReLU(Dv^-½ H diag(d)^-½ W De^-1 Hᵀ Z), where d is the mean Dv of a hyperedge's vertices
+
+    Example:
+        >>> rhgnn.nn.UniGCNConv(16, 8)(torch.rand(hg.num_v, 16), hg)
+
+    Args:
+        in_channels: The width of the input.
+        out_channels: The width of the output.
+        bias: Whether the projection Z = X Θ + b has a bias.
+        use_bn: Whether batch norm follows the activation.
+        drop_rate: The dropout that ends the layer.
+        is_last: ``True`` leaves out the activation and all that follows it.
+
+    Shapes:
+        X is (vertices, in_channels), dense or sparse. The result is (vertices, out_channels).
+    """
+
+    def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        return self._convolve(X, hg, maps.UNIGCN)

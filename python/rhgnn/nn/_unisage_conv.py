@@ -1,0 +1,28 @@
+from torch import Tensor
+
+from .._hypergraph.hypergraph import Hypergraph
+from ._conv import Conv
+
+
+class UniSAGEConv(Conv):
+    """The GraphSAGE layer of UniGNN (Huang and Yang, IJCAI 2021).
+
+    ReLU(Z + H W De^-1 Hᵀ Z)
+
+    Example:
+        >>> rhgnn.nn.UniSAGEConv(16, 8)(torch.rand(hg.num_v, 16), hg)
+
+    Args:
+        in_channels: The width of the input.
+        out_channels: The width of the output.
+        bias: Whether the projection Z = X Θ + b has a bias.
+        use_bn: Whether batch norm follows the activation.
+        drop_rate: The dropout that ends the layer.
+        is_last: ``True`` leaves out the activation and all that follows it.
+
+    Shapes:
+        X is (vertices, in_channels), dense or sparse. The result is (vertices, out_channels).
+    """
+
+    def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        return self._add_neighbours(X, hg, 1.0)

@@ -1,0 +1,3 @@
+from benchmarks.pyg_import import import_pyg
+
+import_pyg()
