@@ -1,5 +1,6 @@
 """The results as Markdown."""
 
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,7 @@ from benchmarks.targets import targets
 
 _MODEL_TITLES = {"hgnn": "HGNN", "hgcn": "HGCN", "unigcn": "UniGCN"}
 _MIB = 2**20
+_FIGURE = re.compile(r"[\d,.]+(?:[×%]|$| \()")
 
 
 def sections(results: Results) -> dict[str, str]:
@@ -41,7 +43,7 @@ def _table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -
     if not rows:
         return ""
     columns = zip(*rows, strict=True)
-    rule = ["--:" if any(cell[:1].isdigit() for cell in cells) else "---" for cells in columns]
+    rule = ["--:" if any(map(_FIGURE.match, cells)) else "---" for cells in columns]
     rule[0] = "---"
     lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
     return f"{caption}\n\n{lines}" if caption else lines
