@@ -1,7 +1,5 @@
 package cpu
 
-import "slices"
-
 // Dropout zeroes each element with probability Rate, and scales the rest up. Which
 // ones is a function of the seed, the row and the column alone.
 type Dropout struct {
@@ -39,55 +37,69 @@ type Epilogue[T Float] struct {
 	Mask []uint16
 }
 
-// finisher is one worker's epilogue on one stretch of columns.
+// finishRows is how many rows are summed before their epilogue: few enough to be in
+// the first-level cache still.
+const finishRows = 16
+
+// finisher is one worker's epilogue on one stretch of columns. Rows are added
+// before they are summed, so that their factors arrive from memory meanwhile.
 type finisher[T Float] struct {
-	e        *Epilogue[T]
-	kernel   func(*finish[T])
-	from, to Matrix[T]
-	first, n int
-	args     finish[T]
+	e      *Epilogue[T]
+	kernel func(*finish[T])
+	first  int
+	args   finish[T]
+	batch  [finishRows]finishedRow[T]
+	count  int
 }
 
-func (e *Epilogue[T]) finisher(k *kernels[T], to, from Matrix[T], first, n int) finisher[T] {
-	if e == nil {
-		return finisher[T]{}
-	}
-	f := finisher[T]{e, k.finish, from, to, first, n, finish[T]{
-		factor: 1, scale: T(e.Scale()), relu: e.ReLU, threshold: e.threshold(),
-	}}
-	if e.Bias != nil {
-		f.args.bias = e.Bias[first:][:n]
-	}
-	return f
-}
-
-// finishRow applies the epilogue to row r. empty says that the row is an empty sum,
-// already written as zeros.
-func (f *finisher[T]) finishRow(r int, empty bool) {
-	e, a, at := f.e, &f.args, r*f.to.Cols+f.first
-	if e.Mask != nil {
-		a.mask = e.Mask[r*ceilDiv(f.to.Cols, MaskBits)+f.first/MaskBits:][:ceilDiv(f.n, MaskBits)]
-	}
-	if e.Factor != nil {
-		a.factor = T(e.Factor[r])
-	}
-	if e.Residual != nil {
-		a.residual = e.Residual[at:][:f.n]
-	} else if empty && (e.Bias == nil || a.factor == 0) {
-		clear(a.mask)
+func (f *finisher[T]) start(e *Epilogue[T], k *kernels[T], to, from Matrix[T], first, width int) {
+	if e == nil || to.Rows == 0 {
 		return
 	}
-	if a.threshold > 0 {
-		a.start, a.salt = e.keys(r)
-		a.start += uint32(f.first) * drawStep
+	f.e, f.kernel, f.first = e, k.finish, first
+	f.args = finish[T]{
+		dst: to.Data[first:], src: from.Data[first:], width: width, stride: to.Cols, words: ceilDiv(to.Cols, MaskBits),
+		scale: T(e.Scale()), relu: e.ReLU, threshold: e.threshold(),
 	}
-	a.dst, a.src = f.to.Data[at:][:f.n], f.from.Data[at:][:f.n]
-	f.kernel(a)
+	if e.Bias != nil {
+		f.args.bias = e.Bias[first:]
+	}
+	if e.Residual != nil {
+		f.args.residual = e.Residual[first:]
+	}
+	if e.Mask != nil {
+		f.args.mask = e.Mask[first/MaskBits:]
+	}
+}
+
+// add queues row r. empty says that it is an empty sum, which may need no work.
+func (f *finisher[T]) add(r int, empty bool) {
+	e, row := f.e, &f.batch[f.count]
+	row.number, row.factor = uint32(r), 1
+	if e.Factor != nil {
+		row.factor = T(e.Factor[r])
+	}
+	if empty && e.Residual == nil && (e.Bias == nil || row.factor == 0) {
+		if e.Mask != nil {
+			clear(f.args.mask[r*f.args.words:][:(f.args.width+MaskBits-1)/MaskBits])
+		}
+		return
+	}
+	if f.args.threshold > 0 {
+		row.start, row.salt = e.keys(r)
+		row.start += uint32(f.first) * drawStep
+	}
+	f.count++
+}
+
+func (f *finisher[T]) flush() {
+	f.args.rows, f.count = f.batch[:f.count], 0
+	f.kernel(&f.args)
 }
 
 // rowsPerTask depends on the shape alone, so sums over tasks keep their order.
 func rowsPerTask(rows, cols int) int {
-	return max(ceilDiv(rows, 256), ceilDiv(8192, max(cols, 16)))
+	return max(ceilDiv(rows, 256), ceilDiv(1<<14, max(cols, 16)))
 }
 
 // Activate sets out to the epilogue of x.
@@ -96,53 +108,13 @@ func Activate[T Float](m Machine, x, out Matrix[T], e *Epilogue[T]) {
 		return
 	}
 	m.For(len(x.Data)).Ranges(x.Rows, rowsPerTask(x.Rows, x.Cols), func(_, lo, hi int) {
-		f := e.finisher(kernelsOf[T](m.ISA), out, x, 0, x.Cols)
-		for r := lo; r < hi; r++ {
-			f.finishRow(r, false)
+		var f finisher[T]
+		f.start(e, kernelsOf[T](m.ISA), out, x, 0, x.Cols)
+		for ; lo < hi; lo += finishRows {
+			for r := lo; r < min(lo+finishRows, hi); r++ {
+				f.add(r, false)
+			}
+			f.flush()
 		}
 	})
-}
-
-// Gate takes a gradient back through an epilogue that wrote e.Mask, or none. out
-// gets the rows listed, or all if rows is nil. biasGrad gets the sum over all rows.
-func Gate[T Float](m Machine, grad, out Matrix[T], rows []int32, e *Epilogue[T], biasGrad []T) {
-	clear(biasGrad)
-	if grad.Cols == 0 {
-		return
-	}
-	k, scale := kernelsOf[T](m.ISA), T(e.Scale())
-	words, size := ceilDiv(grad.Cols, MaskBits), rowsPerTask(grad.Rows, grad.Cols)
-	open := make([]uint16, words)
-	for i := range open {
-		open[i] = 1<<MaskBits - 1
-	}
-	totals := Matrix[T]{aligned[T](ceilDiv(grad.Rows, size) * words * MaskBits), 0, words * MaskBits}
-	m.For(len(grad.Data)).Ranges(grad.Rows, size, func(_, lo, hi int) {
-		total, next := totals.Row(lo/size), lo
-		var unlisted []T
-		if rows != nil {
-			next, _ = slices.BinarySearch(rows, int32(lo))
-		}
-		for r := lo; r < hi; r++ {
-			mask, factor := open, T(1)
-			if e.Mask != nil {
-				mask = e.Mask[r*words:][:words]
-			}
-			if e.Factor != nil {
-				factor = T(e.Factor[r])
-			}
-			if rows == nil || next < len(rows) && int(rows[next]) == r {
-				k.gate(out.Row(next), grad.Row(r), total, mask, scale, factor)
-				next++
-			} else if biasGrad != nil && factor != 0 {
-				if unlisted == nil {
-					unlisted = make([]T, grad.Cols)
-				}
-				k.gate(unlisted, grad.Row(r), total, mask, scale, factor)
-			}
-		}
-	})
-	for task := 0; biasGrad != nil && task*size < grad.Rows; task++ {
-		addScaled(biasGrad, 1, totals.Row(task)[:grad.Cols])
-	}
 }

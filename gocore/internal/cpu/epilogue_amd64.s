@@ -1,20 +1,6 @@
 #include "textflag.h"
 #include "go_asm.h"
 
-// The offsets in finish[float32]; go_asm.h leaves generic types out.
-#define F_DST 0
-#define F_SRC 24
-#define F_WIDTH 32
-#define F_BIAS 48
-#define F_RESIDUAL 72
-#define F_MASK 96
-#define F_FACTOR 120
-#define F_SCALE 124
-#define F_RELU 128
-#define F_THRESHOLD 132
-#define F_START 136
-#define F_SALT 140
-
 // lanes holds 0 to 15.
 DATA lanes<>+0(SB)/8, $0x0706050403020100
 DATA lanes<>+8(SB)/8, $0x0F0E0D0C0B0A0908
@@ -26,14 +12,31 @@ GLOBL laneBits<>(SB), RODATA|NOPTR, $8
 
 #define SPLAT(value, x, v) MOVL $value, DX; VMOVD DX, x; VPBROADCASTD x, v
 
-#define LOAD_FINISH \
-	MOVQ F_DST(AX), DI; MOVQ F_SRC(AX), SI; MOVQ F_WIDTH(AX), R9; \
-	MOVQ F_BIAS(AX), R10; MOVQ F_RESIDUAL(AX), R11; MOVQ F_MASK(AX), R12; \
-	XORQ BX, BX
+// In finish: AX the arguments, R13 the row, R14 the end of the rows, BX the column
+// and R9 the columns left.
+#define START_FINISH \
+	MOVQ finishLayout_rows(AX), R13; MOVQ (finishLayout_rows+8)(AX), R14; \
+	IMULQ $rowLayout__size, R14; ADDQ R13, R14; MOVQ finishLayout_bias(AX), R10
 
-#define LOAD_GATE \
-	MOVQ dst_base+0(FP), DI; MOVQ src_base+24(FP), SI; MOVQ src_len+32(FP), R9; \
-	MOVQ total_base+48(FP), R10; MOVQ mask_base+72(FP), R12; XORQ BX, BX
+// OFFSET moves an address that may be nil by DX bytes.
+#define OFFSET(field, r) MOVQ field(AX), r; LEAQ (r)(DX*1), CX; TESTQ r, r; CMOVQNE CX, r
+
+#define START_ROW \
+	MOVL  rowLayout_number(R13), BX; \
+	MOVQ  finishLayout_stride(AX), DX; IMULQ BX, DX; SHLQ $2, DX; \
+	OFFSET(finishLayout_dst, DI); OFFSET(finishLayout_src, SI); OFFSET(finishLayout_residual, R11); \
+	MOVQ  finishLayout_words(AX), DX; IMULQ BX, DX; ADDQ DX, DX; OFFSET(finishLayout_mask, R12); \
+	MOVQ  finishLayout_width(AX), R9; XORQ BX, BX
+
+// In gate: R13 the row's factor, R14 the rows left, AX the row's mask, R11 the
+// width, BX the column and R9 the columns left.
+#define START_GATE \
+	MOVQ dst_base+0(FP), DI; MOVQ src_base+24(FP), SI; MOVQ total_base+48(FP), R10; \
+	MOVQ factors_base+72(FP), R13; MOVQ factors_len+80(FP), R14; \
+	MOVQ mask_base+96(FP), AX; MOVQ step+120(FP), R8; MOVQ width+128(FP), R11
+
+#define NEXT_GATE_ROW \
+	LEAQ (DI)(R11*4), DI; LEAQ (SI)(R11*4), SI; LEAQ (AX)(R8*2), AX; ADDQ $4, R13; DECQ R14
 
 // finish512 is finishGo:
 //
@@ -42,19 +45,24 @@ GLOBL laneBits<>(SB), RODATA|NOPTR, $8
 //	dst = x*scale where mask, else 0
 TEXT ·finish512(SB), NOSPLIT, $0-8
 	MOVQ         f+0(FP), AX
-	LOAD_FINISH
-	VBROADCASTSS F_FACTOR(AX), Z4
-	VBROADCASTSS F_SCALE(AX), Z5
-	VPBROADCASTD F_THRESHOLD(AX), Z6
-	VPBROADCASTD F_SALT(AX), Z7
+	START_FINISH
+	VBROADCASTSS finishLayout_scale(AX), Z5
+	VPBROADCASTD finishLayout_threshold(AX), Z6
 	SPLAT(const_drawMix1, X8, Z8)
 	SPLAT(const_drawMix2, X9, Z9)
 	SPLAT(const_drawStep, X10, Z10)
 	VPMOVZXBD    lanes<>(SB), Z11
-	VPMULLD      Z10, Z11, Z11
-	VPADDD.BCST  F_START(AX), Z11, Z11
+	VPMULLD      Z10, Z11, Z13
 	VPSLLD       $4, Z10, Z10
 	VXORPS       Z12, Z12, Z12
+
+row:
+	CMPQ         R13, R14
+	JCC          done
+	START_ROW
+	VBROADCASTSS rowLayout_factor(R13), Z4
+	VPBROADCASTD rowLayout_salt(R13), Z7
+	VPADDD.BCST  rowLayout_start(R13), Z13, Z11
 	KXNORW       K1, K1, K1
 
 vector:
@@ -79,12 +87,12 @@ residual:
 
 relu:
 	KMOVW  K1, K2
-	CMPB   F_RELU(AX), $0
+	CMPB   finishLayout_relu(AX), $0
 	JEQ    dropout
 	VCMPPS $6, Z12, Z0, K1, K2 // not less or equal: a NaN stays
 
 dropout:
-	CMPL       F_THRESHOLD(AX), $0
+	CMPL       finishLayout_threshold(AX), $0
 	JEQ        store
 	VPSRLD     $16, Z11, Z1
 	VPXORD     Z11, Z1, Z1
@@ -108,26 +116,35 @@ next:
 	ADDQ $16, BX
 	SUBQ $16, R9
 	JGT  vector
+	ADDQ $rowLayout__size, R13
+	JMP  row
+
+done:
 	VZEROUPPER
 	RET
 
 // finish256 is finish512 for AVX2.
 TEXT ·finish256(SB), NOSPLIT, $0-8
 	MOVQ         f+0(FP), AX
-	LOAD_FINISH
-	VBROADCASTSS F_FACTOR(AX), Y4
-	VBROADCASTSS F_SCALE(AX), Y5
-	VPBROADCASTD F_THRESHOLD(AX), Y6
-	VPBROADCASTD F_SALT(AX), Y7
+	START_FINISH
+	VBROADCASTSS finishLayout_scale(AX), Y5
+	VPBROADCASTD finishLayout_threshold(AX), Y6
 	SPLAT(const_drawMix1, X8, Y8)
 	SPLAT(const_drawMix2, X9, Y9)
 	SPLAT(const_drawStep, X10, Y10)
 	VPMOVZXBD    lanes<>(SB), Y13
-	VPMULLD      Y10, Y13, Y11
-	VPBROADCASTD F_START(AX), Y1
-	VPADDD       Y1, Y11, Y11
+	VPMULLD      Y10, Y13, Y15
 	VPSLLD       $3, Y10, Y10
 	VXORPS       Y12, Y12, Y12
+
+row:
+	CMPQ         R13, R14
+	JCC          done
+	START_ROW
+	VBROADCASTSS rowLayout_factor(R13), Y4
+	VPBROADCASTD rowLayout_salt(R13), Y7
+	VPBROADCASTD rowLayout_start(R13), Y11
+	VPADDD       Y15, Y11, Y11
 	VPCMPEQD     Y14, Y14, Y14
 
 vector:
@@ -152,13 +169,13 @@ residual:
 
 relu:
 	VMOVAPS Y14, Y3
-	CMPB    F_RELU(AX), $0
+	CMPB    finishLayout_relu(AX), $0
 	JEQ     dropout
 	VCMPPS  $6, Y12, Y0, Y1
 	VANDPS  Y1, Y3, Y3
 
 dropout:
-	CMPL     F_THRESHOLD(AX), $0
+	CMPL     finishLayout_threshold(AX), $0
 	JEQ      store
 	VPSRLD   $16, Y11, Y1
 	VPXOR    Y11, Y1, Y1
@@ -192,17 +209,26 @@ next:
 	ADDQ $8, BX
 	SUBQ $8, R9
 	JGT  vector
+	ADDQ $rowLayout__size, R13
+	JMP  row
+
+done:
 	VZEROUPPER
 	RET
 
-// gate512 is gateGo:
+// gate512 is gateGo, for at least one row:
 //
 //	dst = scale*src where mask, else 0
 //	total += factor*dst
-TEXT ·gate512(SB), NOSPLIT, $0-104
-	LOAD_GATE
-	VBROADCASTSS scale+96(FP), Z5
-	VBROADCASTSS factor+100(FP), Z4
+TEXT ·gate512(SB), NOSPLIT, $0-140
+	START_GATE
+	VBROADCASTSS scale+136(FP), Z5
+
+row:
+	VBROADCASTSS (R13), Z4
+	MOVQ         AX, R12
+	MOVQ         R11, R9
+	XORQ         BX, BX
 	KXNORW       K1, K1, K1
 
 vector:
@@ -225,16 +251,23 @@ load:
 	ADDQ        $16, BX
 	SUBQ        $16, R9
 	JGT         vector
+	NEXT_GATE_ROW
+	JGT row
 	VZEROUPPER
 	RET
 
 // gate256 is gate512 for AVX2.
-TEXT ·gate256(SB), NOSPLIT, $0-104
-	LOAD_GATE
-	VBROADCASTSS scale+96(FP), Y5
-	VBROADCASTSS factor+100(FP), Y4
+TEXT ·gate256(SB), NOSPLIT, $0-140
+	START_GATE
+	VBROADCASTSS scale+136(FP), Y5
 	VPMOVZXBD    lanes<>(SB), Y13
 	VPMOVZXBD    laneBits<>(SB), Y12
+
+row:
+	VBROADCASTSS (R13), Y4
+	MOVQ         AX, R12
+	MOVQ         R11, R9
+	XORQ         BX, BX
 	VPCMPEQD     Y14, Y14, Y14
 
 vector:
@@ -258,5 +291,7 @@ load:
 	ADDQ         $8, BX
 	SUBQ         $8, R9
 	JGT          vector
+	NEXT_GATE_ROW
+	JGT row
 	VZEROUPPER
 	RET

@@ -20,8 +20,14 @@
 #define TAKE(offset, v) MULADD offset(BX), V8, v
 #define PUT(offset, v) VMOVUPS v, offset(BX)
 
+// Stores complete in order, so one that misses the cache holds up all the rest.
+// Each row therefore begins by prefetching the destination of a later one.
 #define GATHER(whole, offset, last, row, entry, fetched, store) \
 row: \
+	LEAQ  3(R10), DX; CMPQ DX, gatherArgs_rows(AX); CMOVQGE R10, DX; \
+	MOVQ  gatherArgs_dst(AX), BX; MOVL (BX)(DX*4), DX; \
+	LOCATE(gatherArgs_out(AX), gatherArgs_outStride(AX)); \
+	whole(FETCH); FETCH(offset, last); \
 	whole(ZERO); ZERO(0, last); \
 	MOVQ  gatherArgs_ptr(AX), R9; MOVQ 8(R9)(R10*8), R9; \
 	CMPQ  R8, R9; JGE store; \

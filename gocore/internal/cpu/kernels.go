@@ -25,13 +25,14 @@ const tileBytes = 512
 
 // kernels is one instruction set's kernels for one precision.
 type kernels[T Float] struct {
-	gather  func(g *gather[T])
-	scatter func(dst []T, stride int, src []T, cols []uint32, vals []T)
-	dots    func(out, a, b []T, cols []int32)
-	panel   func(dst, weights, src []T, stride int)
-	nonzero func(bits []uint16, row []T)
-	finish  func(f *finish[T])
-	gate    func(dst, src, total []T, mask []uint16, scale, factor T)
+	gather    func(g *gather[T])
+	scatter   func(dst []T, stride int, src []T, cols []uint32, vals []T)
+	dots      func(out, a, b []T, cols []int32)
+	panel     func(dst, weights, src []T, stride int)
+	nonzero   func(bits []uint16, row []T)
+	finish    func(f *finish[T])
+	gate      func(dst, src, total, factors []T, mask []uint16, step, width int, scale T)
+	transpose func(dst []T, dstStride int, src []T, srcStride, rows, cols int)
 }
 
 // ISA is a set of kernels for one instruction set.
@@ -44,7 +45,7 @@ type ISA struct {
 var portable = ISA{"go", twins[float32](), twins[float64]()}
 
 func twins[T Float]() kernels[T] {
-	return kernels[T]{gatherGo[T], scatterGo[T], dotsGo[T], panelGo[T], nonzeroGo[T], finishGo[T], gateGo[T]}
+	return kernels[T]{gatherGo[T], scatterGo[T], dotsGo[T], panelGo[T], nonzeroGo[T], finishGo[T], gateGo[T], transposeGo[T]}
 }
 
 // Available lists the instruction sets that this processor has, fastest first.

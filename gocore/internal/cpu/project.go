@@ -19,14 +19,14 @@ func (f *Features[T]) ProjectScratch(m Machine, width int) int {
 
 // Project sets out to f · weightᵀ.
 func (f *Features[T]) Project(m Machine, weight, out Matrix[T], scratch []T) {
+	k := kernelsOf[T](m.ISA)
 	width, stride := out.Cols, padded[T](out.Cols, 64)
 	if width == 0 {
 		return
 	}
 	m.For(4*len(weight.Data)).Ranges(f.Cols, transposeBlock, func(_, lo, hi int) {
-		transpose(scratch[lo*stride:], stride, weight.Data[lo:], f.Cols, width, hi-lo)
+		k.transpose(scratch[lo*stride:], stride, weight.Data[lo:], f.Cols, width, hi-lo)
 	})
-	k := kernelsOf[T](m.ISA)
 	f.team(m, width).Each(len(f.chunks), func(_, i int) {
 		c := f.chunks[i]
 		k.gather(&gather[T]{
@@ -79,24 +79,6 @@ func (f *Features[T]) WeightGrad(m Machine, grad, out Matrix[T], scratch []T) {
 		for part := 1; part < parts; part++ {
 			addScaled(sum, 1, sums.Row(t*parts + part)[lo*tile:hi*tile])
 		}
-		transpose(out.Data[t*tile*f.Cols+lo:], f.Cols, sum, tile, hi-lo, min(tile, grad.Cols-t*tile))
+		k.transpose(out.Data[t*tile*f.Cols+lo:], f.Cols, sum, tile, hi-lo, min(tile, grad.Cols-t*tile))
 	})
-}
-
-// transpose writes the transpose of a rows × cols block of src.
-func transpose[T Float](dst []T, dstStride int, src []T, srcStride, rows, cols int) {
-	r := 0
-	for ; r+4 <= rows; r += 4 {
-		a, b := src[r*srcStride:][:cols], src[(r+1)*srcStride:][:cols]
-		c, d := src[(r+2)*srcStride:][:cols], src[(r+3)*srcStride:][:cols]
-		for i := range a {
-			to := (*[4]T)(dst[i*dstStride+r:])
-			to[0], to[1], to[2], to[3] = a[i], b[i], c[i], d[i]
-		}
-	}
-	for ; r < rows; r++ {
-		for i, x := range src[r*srcStride:][:cols] {
-			dst[i*dstStride+r] = x
-		}
-	}
 }

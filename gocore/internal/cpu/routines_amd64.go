@@ -32,5 +32,7 @@ func nonzero512f64(bits *uint16, row unsafe.Pointer, words int)
 func finish256(f *finish[float32])
 func finish512(f *finish[float32])
 
-func gate256(dst, src, total []float32, mask []uint16, scale, factor float32)
-func gate512(dst, src, total []float32, mask []uint16, scale, factor float32)
+func gate256(dst, src, total, factors []float32, mask []uint16, step, width int, scale float32)
+func gate512(dst, src, total, factors []float32, mask []uint16, step, width int, scale float32)
+
+func transpose256(dst *float32, dstStride int, src *float32, srcStride, blocks int)

@@ -11,10 +11,6 @@ type Machine struct {
 	*ISA
 }
 
-// finishRows is how many output rows are summed before their epilogue, few enough
-// to be in the first-level cache still.
-const finishRows = 16
-
 // padded rounds a width up to whole multiples of so many bytes.
 func padded[T Float](width, bytes int) int {
 	return ceilDiv(width*sizeOf[T](), bytes) * bytes / sizeOf[T]()
@@ -58,6 +54,7 @@ func runSparse[T Float](m Machine, p *plan.Program[T], x, out Matrix[T], width i
 	type state struct {
 		gather[T]
 		finisher[T]
+		_ [64]byte // keeps the workers off each other's cache lines
 	}
 	workers := make([]state, team.Size())
 	for c := 0; c < width; c += tile {
@@ -69,12 +66,12 @@ func runSparse[T Float](m Machine, p *plan.Program[T], x, out Matrix[T], width i
 				in: x.Data[min(c, len(x.Data)):], out: out.Data[min(c, len(out.Data)):],
 				scratchStride: stride, inStride: x.Cols, outStride: out.Cols,
 			}
-			workers[w].finisher = e.finisher(k, out, out, c, min(tile, width-c))
+			workers[w].start(e, k, out, out, c, min(tile, width-c))
 		}
 		team.Stages(p.Stages, func(worker, t int) {
 			w, task := &workers[worker], p.Tasks[t]
 			sum := func(begin, end int) {
-				w.ptr, w.gather.dst = p.Ptr[begin:end+1], p.Dst[begin:end]
+				w.ptr, w.dst = p.Ptr[begin:end+1], p.Dst[begin:end]
 				k.gather(&w.gather)
 			}
 			if e == nil || t < last {
@@ -84,10 +81,11 @@ func runSparse[T Float](m Machine, p *plan.Program[T], x, out Matrix[T], width i
 			sum(task.Begin, task.Results)
 			for begin := task.Results; begin < task.End; begin += finishRows {
 				end := min(begin+finishRows, task.End)
-				sum(begin, end)
 				for r := begin; r < end; r++ {
-					w.finishRow(int(p.Dst[r])-p.Scratch, p.Ptr[r] == p.Ptr[r+1])
+					w.add(int(p.Dst[r])-p.Scratch, p.Ptr[r] == p.Ptr[r+1])
 				}
+				sum(begin, end)
+				w.flush()
 			}
 		})
 	}

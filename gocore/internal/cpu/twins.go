@@ -89,15 +89,32 @@ func nonzeroGo[T Float](bits []uint16, row []T) {
 	}
 }
 
-// finish is the epilogue of one stretch of one row. The stretch starts on a word
-// of the mask. bias, residual and mask may be nil.
+// transposeGo writes the transpose of a rows × cols block of src.
+func transposeGo[T Float](dst []T, dstStride int, src []T, srcStride, rows, cols int) {
+	for r := 0; r < rows && cols > 0; r++ {
+		for c, x := range src[r*srcStride:][:cols] {
+			dst[c*dstStride+r] = x
+		}
+	}
+}
+
+// finish is the epilogue of some rows, on a stretch of columns that starts on a
+// word of the mask. Each buffer starts at that stretch of row 0. bias, residual
+// and mask may be nil.
 type finish[T Float] struct {
+	rows                     []finishedRow[T]
 	dst, src, bias, residual []T
 	mask                     []uint16
-	factor, scale            T
-	relu                     bool
+	width, stride, words     int
+	scale                    T
 	// A column is dropped if its draw is below threshold.
-	threshold, start, salt uint32
+	threshold uint32
+	relu      bool
+}
+
+type finishedRow[T Float] struct {
+	number, start, salt uint32
+	factor              T
 }
 
 // The constants of the dropout hash.
@@ -116,33 +133,44 @@ func draw(counter, salt uint32) uint32 {
 // finishGo is dropout(relu(src + factor*bias + residual)). The mask gets a bit for
 // each column that a gradient will pass through.
 func finishGo[T Float](f *finish[T]) {
-	clear(f.mask)
-	for c, x := range f.src {
-		if f.bias != nil {
-			x += f.factor * f.bias[c]
-		}
-		if f.residual != nil {
-			x += f.residual[c]
-		}
-		if f.relu && x <= 0 || f.threshold > 0 && draw(f.start+uint32(c)*drawStep, f.salt) < f.threshold {
-			f.dst[c] = 0
-			continue
-		}
-		f.dst[c] = x * f.scale
+	for _, row := range f.rows {
+		at := int(row.number) * f.stride
+		var mask []uint16
 		if f.mask != nil {
-			f.mask[c/MaskBits] |= 1 << (c % MaskBits)
+			mask = f.mask[int(row.number)*f.words:][:ceilDiv(f.width, MaskBits)]
+		}
+		clear(mask)
+		for c, x := range f.src[at:][:f.width] {
+			if f.bias != nil {
+				x += row.factor * f.bias[c]
+			}
+			if f.residual != nil {
+				x += f.residual[at+c]
+			}
+			if f.relu && x <= 0 || f.threshold > 0 && draw(row.start+uint32(c)*drawStep, row.salt) < f.threshold {
+				f.dst[at+c] = 0
+				continue
+			}
+			f.dst[at+c] = x * f.scale
+			if mask != nil {
+				mask[c/MaskBits] |= 1 << (c % MaskBits)
+			}
 		}
 	}
 }
 
-// gateGo is the epilogue's gradient: dst is scale * src where the mask has a bit,
-// and 0 elsewhere. It adds factor * dst to total, which is padded to whole words.
-func gateGo[T Float](dst, src, total []T, mask []uint16, scale, factor T) {
-	for c, x := range src {
-		dst[c] = 0
-		if mask[c/MaskBits]>>(c%MaskBits)&1 != 0 {
-			dst[c] = scale * x
+// gateGo is the epilogue's gradient on one row per factor: dst is scale * src where
+// the mask has a bit, and 0 elsewhere. It adds factor * dst to total, which is
+// padded to whole words. The mask's rows are step words apart.
+func gateGo[T Float](dst, src, total, factors []T, mask []uint16, step, width int, scale T) {
+	for r, factor := range factors {
+		for c, x := range src[r*width:][:width] {
+			y := T(0)
+			if mask[r*step+c/MaskBits]>>(c%MaskBits)&1 != 0 {
+				y = scale * x
+			}
+			dst[r*width+c] = y
+			total[c] += factor * y
 		}
-		total[c] += factor * dst[c]
 	}
 }

@@ -20,7 +20,7 @@ func vectorISAs() (isas []*ISA) {
 		vectorKernels[float32](32, routines{gather256f32, scatter256f32, dots256f32, panel256f32, nonzero256f32}),
 		vectorKernels[float64](32, routines{gather256f64, scatter256f64, dots256f64, panel256f64, nonzero256f64}),
 	}
-	avx2.f32.finish, avx2.f32.gate = finish256, gate256
+	avx2.f32.finish, avx2.f32.gate, avx2.f32.transpose = finish256, gate256, transposeBlocks
 	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512DQ || !cpu.X86.HasAVX512VL {
 		return []*ISA{avx2}
 	}
@@ -29,7 +29,7 @@ func vectorISAs() (isas []*ISA) {
 		vectorKernels[float32](64, routines{gather512f32, scatter512f32, dots512f32, panel512f32, nonzero512f32}),
 		vectorKernels[float64](64, routines{gather512f64, scatter512f64, dots512f64, panel512f64, nonzero512f64}),
 	}
-	avx512.f32.finish, avx512.f32.gate = finish512, gate512
+	avx512.f32.finish, avx512.f32.gate, avx512.f32.transpose = finish512, gate512, transposeBlocks
 	avx512.f32.gather = narrowOr(avx2.f32.gather, avx512.f32.gather)
 	avx512.f64.gather = narrowOr(avx2.f64.gather, avx512.f64.gather)
 	return []*ISA{avx512, avx2}
@@ -46,6 +46,28 @@ func narrowOr[T Float](narrow, wide func(*gather[T])) func(*gather[T]) {
 		}
 	}
 }
+
+// transposeBlocks is transposeGo, by blocks of 8 × 8.
+func transposeBlocks(dst []float32, dstStride int, src []float32, srcStride, rows, cols int) {
+	wholeRows, wholeCols := rows&^7, cols&^7
+	for r := 0; r < wholeRows && wholeCols > 0; r += 8 {
+		transpose256(&dst[r], 4*dstStride, &src[r*srcStride], 4*srcStride, cols/8)
+	}
+	if wholeCols < cols && wholeRows > 0 {
+		transposeGo(dst[wholeCols*dstStride:], dstStride, src[wholeCols:], srcStride, wholeRows, cols-wholeCols)
+	}
+	if wholeRows < rows && cols > 0 {
+		transposeGo(dst[wholeRows:], dstStride, src[wholeRows*srcStride:], srcStride, rows-wholeRows, cols)
+	}
+}
+
+// These let the assembly find the fields of generic types.
+//
+//nolint:unused // used through go_asm.h
+type (
+	finishLayout finish[float32]
+	rowLayout    finishedRow[float32]
+)
 
 // gatherArgs is a gather of at most eight vectors a row, in bytes. Each buffer's
 // address is moved back so that any row is at address + number*stride.

@@ -16,9 +16,8 @@ const collapseBudget = 32
 // large ones that overlap heavily. It returns nil if none does.
 func collapsible(team parallel.Team, g *incidence.Graph) []bool {
 	chosen, pairs := smallest(g, collapseBudget*g.Incidences())
-	active := len(g.Active)
-	if !slices.Contains(chosen, false) && active*active < g.Incidences() {
-		return chosen // even a full matrix halves the loads
+	if halvesLoads(g, chosen) {
+		return chosen
 	}
 	team = team.For(pairs)
 	counts := make([][]int32, team.Size())
@@ -77,6 +76,33 @@ func smallest(g *incidence.Graph, budget int) (chosen []bool, pairs int) {
 	}
 	return chosen, pairs
 }
+
+// halvesLoads reports whether, in a sample of its rows, the matrix of all the chosen
+// hyperedges has under half the entries that their two hops load. It would then
+// gain little from a closer look.
+func halvesLoads(g *incidence.Graph, chosen []bool) bool {
+	seen := make([]int32, g.NumV())
+	entries, loads := 0, 0
+	for i := 0; i < len(g.Active); i += sampleStep(len(g.Active)) {
+		v := g.Active[i]
+		for _, e := range g.Vertices.Row(int(v)) {
+			if !chosen[e] {
+				continue
+			}
+			loads += 2
+			for _, u := range g.Edges.Row(int(e)) {
+				if seen[u] != v+1 {
+					seen[u] = v + 1
+					entries++
+				}
+			}
+		}
+	}
+	return 2*entries < loads
+}
+
+// sampleStep is the odd stride that picks a few hundred of n items, or fewer.
+func sampleStep(n int) int { return max(n/512, min(n/32, 6)) | 1 }
 
 // shareEntries writes each of v's hyperedges' share of the entries in row v.
 // count is all zeros before and after.

@@ -6,7 +6,7 @@ const (
 	// cacheRows is the rows of 128 floats that a core's cache holds.
 	cacheRows = 1536
 	// missCost is a load or a store that goes beyond that cache.
-	missCost = 3.0
+	missCost = 4.0
 	// rowCost is starting and ending a row, mostly a mispredicted branch.
 	rowCost = 1.5
 	// stageCost is the wait at the end of a stage.
@@ -23,10 +23,9 @@ type estimate struct {
 	loads, misses int
 }
 
-// estimate replays the layout against a cache that forgets a row after cacheRows
-// misses without a use of it.
+// estimate replays the layout against a first-in, first-out cache.
 func (l *layout) estimate() (e estimate) {
-	lastUse := make([]uint32, l.nodes())
+	entered := make([]uint32, l.nodes())
 	clock, stores := uint32(cacheRows), 0
 	for _, task := range l.tasks {
 		for i := task.Begin; i < task.End; i++ {
@@ -34,17 +33,17 @@ func (l *layout) estimate() (e estimate) {
 			e.loads += len(sources)
 			before := clock
 			for _, source := range sources {
-				if clock-lastUse[source] >= cacheRows {
+				if clock-entered[source] >= cacheRows {
 					clock++
+					entered[source] = clock
 				}
-				lastUse[source] = clock
 			}
 			e.misses += int(clock - before)
 			if i >= task.Results {
 				clock++
 				stores++
 			}
-			lastUse[l.order[i]] = clock
+			entered[l.order[i]] = clock
 		}
 	}
 	e.cost = float64(e.loads-e.misses) + missCost*float64(e.misses+stores) +

@@ -99,7 +99,7 @@ func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
 	program := emit(l, in, out, weights[T](l.net, m.Left, m.Mid, m.Right))
 	program.Prefetch = l.in > cacheRows
 	if p.strategy != Plain {
-		program.Prefetch = r.misses*8 > r.loads
+		program.Prefetch = r.misses*5 > r.loads*2
 	}
 	if r.dense {
 		program.Dense = newDense[T](p.collapsedMatrix(r.collapsed, m.Mid), m.Left, m.Right, active, p.activeRank(), in, out)

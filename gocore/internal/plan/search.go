@@ -46,7 +46,7 @@ func (s *search) tryNet(n *net, r recipe) {
 
 // tryClustered reorders the best recipe, unless its rows fit the cache anyway.
 func (s *search) tryClustered() {
-	if r := *s.best; s.layout.in > cacheRows || r.misses > 2*s.layout.in {
+	if r := *s.best; s.layout.in+len(s.layout.order) > 3*cacheRows && r.misses*5 > r.loads {
 		r.clustered = true
 		s.tryNet(s.layout.net, r)
 	}
@@ -103,17 +103,26 @@ func (p *Planner) partialSums(team parallel.Team) circuit {
 // searches the direction with the shorter rows, which is the quicker one and, as
 // its columns are the longer, the one where pairs repeat more.
 func worthSharing(team parallel.Team, c circuit) circuit {
-	const minCount = 4
+	const minCount, minPromise = 4, 0.15
+	searched, flipped := c, false
 	if t := c.transposed(); t.pairWork() < c.pairWork() {
-		return t.shared(team, minCount).pruned(nil, loadsPerRow).transposed()
+		searched, flipped = t, true
 	}
-	return c.shared(team, minCount).pruned(nil, loadsPerRow)
+	s := newSharing(searched, minCount)
+	if s.promise() < minPromise {
+		return c
+	}
+	found := s.run(team).pruned(nil, loadsPerRow)
+	if flipped {
+		return found.transposed()
+	}
+	return found
 }
 
 // allSharing finds every partial sum that saves a load, in one direction and then
 // in what is left of the other.
 func allSharing(team parallel.Team, c circuit) circuit {
-	share := func(c circuit) circuit { return c.shared(team, 2).pruned(nil, 0) }
+	share := func(c circuit) circuit { return newSharing(c, 2).run(team).pruned(nil, 0) }
 	if t := c.transposed(); t.pairWork() < c.pairWork() {
 		return share(share(t).transposed())
 	}

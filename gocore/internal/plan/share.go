@@ -23,6 +23,8 @@ type piece struct {
 // sharing greedily replaces frequent pairs of nodes by their sum, as HAG does
 // (Jia et al., KDD 2020). Sums pair up in turn, which gives several levels.
 type sharing struct {
+	source  circuit
+	repeats incidence.CSR
 	items   []int32
 	pieces  []piece
 	holders [][]int32 // node → the pieces that hold it, or once did
@@ -46,15 +48,37 @@ func levelOf(count int32) int {
 
 func floorOf(level int) int32 { return int32(2+level&1) << (level / 2) }
 
-// shared returns c with the pairs that occur at least minCount times summed once.
-func (c circuit) shared(team parallel.Team, minCount int32) circuit {
-	s := sharing{minCount: minCount, queue: make([][]int32, 64), count: make([]int32, c.nodes())}
-	repeats := s.cut(c)
+// newSharing prepares to share the pairs that occur at least minCount times in c.
+func newSharing(c circuit, minCount int32) *sharing {
+	s := &sharing{source: c, minCount: minCount, queue: make([][]int32, 64), count: make([]int32, c.nodes())}
+	s.repeats = s.cut(c)
 	s.used = make([]bool, len(s.pieces))
+	return s
+}
+
+// promise estimates, from a sample of the nodes, the share of the loads that one
+// level of pairs would save, if each pair has to pay for its row.
+func (s *sharing) promise() float64 {
+	saved, loads := 0, 0
+	for u := 0; u < len(s.holders); u += sampleStep(len(s.holders)) {
+		loads += len(s.holders[u])
+		s.match(int32(u), s.minCount, func(_ int32, pieces []int32) {
+			saved += max(len(pieces)-2-loadsPerRow, 0)
+		})
+	}
+	// A pair is seen from both its nodes.
+	return float64(saved) / float64(2*loads+1)
+}
+
+// run returns the circuit with its pairs summed once.
+func (s *sharing) run(team parallel.Team) circuit {
+	c := s.source
 	for level := len(s.queue) - 1; level >= 0; level-- {
 		for i := 0; i < len(s.queue[level]); i++ {
 			team.Poll()
-			s.pairUp(s.queue[level][i], max(floorOf(level), minCount))
+			u := s.queue[level][i]
+			left := s.match(u, max(floorOf(level), s.minCount), func(w int32, pieces []int32) { s.replace(u, w, pieces) })
+			s.enqueue(u, left)
 		}
 		s.queue[level] = nil
 	}
@@ -65,7 +89,7 @@ func (c circuit) shared(team parallel.Team, minCount int32) circuit {
 		for ; int(next) < len(s.pieces) && int(s.pieces[next].row) == r; next++ {
 			result.Idx = append(result.Idx, s.piece(next)...)
 		}
-		result.Idx = append(result.Idx, repeats.Row(r)...)
+		result.Idx = append(result.Idx, s.repeats.Row(r)...)
 		result.EndRow()
 	}
 	for _, pair := range s.pairs {
@@ -154,29 +178,23 @@ func (s *sharing) tally(u int32) []int32 {
 	return live
 }
 
-// pairUp shares u's pairs that occur at least floor times, and queues u again for
-// the rarer ones.
-func (s *sharing) pairUp(u, floor int32) {
+// match calls found for each partner of u, most frequent first, with the pieces
+// that an earlier partner has not taken, if there are at least floor of them. It
+// returns the highest count that fell short.
+func (s *sharing) match(u, floor int32, found func(partner int32, pieces []int32)) (left int32) {
 	live := s.tally(u)
 	s.partners = s.partners[:0]
-	bound := int32(0)
 	for _, w := range s.touched {
 		if s.count[w] >= floor {
 			s.partners = append(s.partners, w)
 		} else {
-			bound = max(bound, s.count[w])
+			left = max(left, s.count[w])
 			s.count[w] = 0
 		}
 	}
-	if len(s.partners) > 0 {
-		bound = max(bound, s.replace(u, live, floor))
+	if len(s.partners) == 0 {
+		return left
 	}
-	s.enqueue(u, bound)
-}
-
-// replace pairs u with each of its partners, most frequent first, in the pieces
-// that an earlier partner has not taken. It returns the best count left over.
-func (s *sharing) replace(u int32, live []int32, floor int32) (left int32) {
 	slices.SortFunc(s.partners, func(a, b int32) int { return int(cmp.Or(s.count[b]-s.count[a], a-b)) })
 	// count now becomes each partner's cursor into matches; 0 still means no partner.
 	total := int32(1)
@@ -201,18 +219,25 @@ func (s *sharing) replace(u int32, live []int32, floor int32) (left int32) {
 			left = max(left, int32(len(free)))
 			continue
 		}
-		sum := int32(len(s.holders))
-		s.pairs = append(s.pairs, [2]int32{u, w})
-		s.holders = append(s.holders, slices.Clone(free))
-		s.count = append(s.count, 0)
-		s.enqueue(sum, int32(len(free)))
 		for _, p := range free {
 			s.used[p] = true
-			items := s.piece(p)
-			items[slices.Index(items, u)] = sum
-			items[slices.Index(items, w)] = items[len(items)-1]
-			s.pieces[p].length--
 		}
+		found(w, free)
 	}
 	return left
+}
+
+// replace puts a new node, u + w, in place of the two in each of the pieces.
+func (s *sharing) replace(u, w int32, pieces []int32) {
+	sum := int32(len(s.holders))
+	s.pairs = append(s.pairs, [2]int32{u, w})
+	s.holders = append(s.holders, slices.Clone(pieces))
+	s.count = append(s.count, 0)
+	s.enqueue(sum, int32(len(pieces)))
+	for _, p := range pieces {
+		items := s.piece(p)
+		items[slices.Index(items, u)] = sum
+		items[slices.Index(items, w)] = items[len(items)-1]
+		s.pieces[p].length--
+	}
 }

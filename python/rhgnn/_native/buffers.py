@@ -4,6 +4,7 @@ Each tensor's storage keeps its own NumPy view of a block alive. A block is hand
 once that view has died, so never while a tensor, a view or a saved activation refers to it.
 """
 
+import bisect
 import contextlib
 import math
 import mmap
@@ -11,6 +12,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,19 +21,25 @@ _SMALLEST = 1 << 18
 _HUGE_PAGE = 1 << 21
 # A block that this many requests have passed over goes back to the system.
 _PATIENCE = 128
+_DTYPES = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_CPU = torch.device("cpu")
+
+
+def _nobody() -> None:
+    return None
 
 
 class _Block:
     def __init__(self, size: int) -> None:
         self.size, self.last_used = size, 0
-        self.user: Callable[[], object] = lambda: None
+        self.user: Callable[[], object] = _nobody
         try:
             memory = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except (OSError, OverflowError) as error:
             raise MemoryError(f"could not allocate {size:,} bytes") from error
         whole = np.frombuffer(memory, np.uint8)
         start = -whole.ctypes.data % _HUGE_PAGE
-        self.bytes = whole[start : start + size]
+        self.bytes, self.address = whole[start : start + size], whole.ctypes.data + start
         with contextlib.suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE, start, size)
 
@@ -43,34 +51,47 @@ _lock = threading.RLock()
 
 def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
     """An uninitialised CPU tensor of ``like``'s dtype."""
-    size = math.prod(shape) * like.element_size()
-    if size < _SMALLEST:
-        return torch.empty(shape, dtype=like.dtype, device="cpu")
+    dtype = _DTYPES.get(like.dtype)
+    if dtype is None or (size := math.prod(shape) * dtype.itemsize) < _SMALLEST:
+        return torch.empty(shape, dtype=like.dtype, device=_CPU)
     with _lock:
         block = _take(size)
-        view = block.bytes[:size].view(np.float64 if like.element_size() == 8 else np.float32)
-        block.user = weakref.ref(view := view.reshape(shape))
+        view: Any = np.ndarray(shape, dtype, block.bytes)
+        block.user = weakref.ref(view)
     return torch.from_numpy(view)
 
 
+class Scratch:
+    """Memory for Go to work in, which is free again when this object dies."""
+
+    __slots__ = ("__weakref__", "address")
+
+    def __init__(self, elements: int, precise: bool) -> None:
+        self.address = 0
+        if elements:
+            with _lock:
+                block = _take(max(elements * (8 if precise else 4), _SMALLEST))
+                block.user, self.address = weakref.ref(self), block.address
+
+
 def _take(size: int) -> _Block:
+    """The idle block that fits best, and of those the one most likely to be in the cache."""
     global _requests
     _requests += 1
     best = None
-    for block in _blocks:
-        fits = size <= block.size <= 2 * size and block.user() is None
-        if fits and (best is None or (block.size, -block.last_used) < (best.size, -best.last_used)):
+    for block in _blocks:  # by size
+        if block.size < size:
+            continue
+        if block.size > (2 * size if best is None else best.size):
+            break
+        if block.user() is None and (best is None or block.last_used > best.last_used):
             best = block
     if best is None:
         _make_room(size)
-        _blocks.append(best := _Block(size))
-    elif _requests % _PATIENCE == 0:
-        _blocks[:] = [
-            block
-            for block in _blocks
-            if block is best or block.user() is not None or _requests - block.last_used < _PATIENCE
-        ]
+        bisect.insort(_blocks, best := _Block(size), key=lambda block: block.size)
     best.last_used = _requests
+    if _requests % _PATIENCE == 0:
+        _make_room(0)
     return best
 
 

@@ -70,10 +70,11 @@ compress = define(
 
 def _multiply(sparse: Handle, backward: bool, width: int, given: Tensor, out: Tensor) -> Tensor:
     go, threads = sparse.owner, torch.get_num_threads()
-    scratch = buffers.empty(out, go.ask("project_scratch", threads, sparse.value, width))
+    size, precise = go.ask("project_scratch", threads, sparse.value, width), is_precise(out)
+    scratch = buffers.Scratch(size, precise)
     go.call(
-        "project", threads, is_precise(out), sparse.value, backward, width, scratch.numel(),
-        given.data_ptr(), out.data_ptr(), scratch.data_ptr(),
+        "project", threads, precise, sparse.value, backward, width, size,
+        given.data_ptr(), out.data_ptr(), scratch.address,
     )  # fmt: skip
     return out
 

@@ -25,10 +25,10 @@ def _run(
     if not graph.differentiated and torch._C._current_graph_task_id() != -1:
         graph.differentiated = True
     out = buffers.empty(x, rows, width)
-    scratch = buffers.empty(x, size) if size else None
+    scratch = buffers.Scratch(size, precise)
     graph.owner.call(
         "propagate", threads, precise, graph.value, code, in_rows, rows, width, size,
-        x.data_ptr(), out.data_ptr(), address(scratch), *epilogue,
+        x.data_ptr(), out.data_ptr(), scratch.address, *epilogue,
     )  # fmt: skip
     return out
 

@@ -1,5 +1,6 @@
 """Registers ops with torch.library, and holds what their kernels have in common."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,14 @@ from .._structure import Args
 _library = torch.library.Library("rhgnn", "DEF")
 
 
+def _plain_keys(inference: bool) -> int:
+    with torch.inference_mode(inference):
+        return torch._C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
+
+
+_PLAIN_KEYS = (_plain_keys(False), _plain_keys(True))
+
+
 def define(
     schema: str,
     kernel: Callable[..., Any],
@@ -18,6 +27,11 @@ def define(
     setup: Callable[..., None] | None = None,
     backward: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
+    """Registers an op, and returns the function that calls it.
+
+    The dispatcher costs more than a small aggregation does. So where it would only pass plain CPU
+    tensors through, the function calls the same kernel and gradient itself.
+    """
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     for key in ("CPU", "SparseCPU", "SparseCsrCPU"):
@@ -27,7 +41,49 @@ def define(
         torch.library.register_autograd(
             f"rhgnn::{name}", backward, setup_context=setup, lib=_library
         )
-    return getattr(torch.ops.rhgnn, name).default
+    op = getattr(torch.ops.rhgnn, name).default
+    # The tensors that users' data can be in come first.
+    tensors = sum(1 for _ in itertools.takewhile(_holds_data, op._schema.arguments))
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        output = kernel(*args)
+        if setup is not None:
+            setup(ctx, args, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": backward}
+    function: Any = type(
+        f"Rhgnn{name.title().replace('_', '')}", (torch.autograd.Function,), methods
+    )
+
+    def call(*args: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_observed(args):
+            return op(*args)
+        # Without a Function, forward-mode AD would lose the tangent in silence.
+        tracked = torch.autograd.forward_ad._current_level >= 0
+        for tensor in args[:tensors]:
+            if tensor is not None:
+                if torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS:
+                    return op(*args)
+                tracked = tracked or (tensor.requires_grad and torch.is_grad_enabled())
+        return function.apply(*args) if tracked and backward is not None else kernel(*args)
+
+    return call
+
+
+def _holds_data(argument: Any) -> bool:
+    return str(argument.type) in ("Tensor", "Optional[Tensor]")
+
+
+def _is_observed(args: tuple[Any, ...]) -> bool:
+    """Whether a mode, a transform, a tracer or the profiler expects to see each op."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch.overrides.has_torch_function(args[:1])
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch.autograd._profiler_enabled()
+    )
 
 
 def save(ctx: Any, graph: tuple[Any, ...], *tensors: Tensor | None) -> None:

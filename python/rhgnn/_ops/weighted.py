@@ -21,10 +21,13 @@ def _weighted_sum(x: Tensor, values: Tensor, to_edges: bool, *args: Any) -> Tens
     graph, threads, precise = resolve(*args), torch.get_num_threads(), is_precise(x)
     x, values, (senders, width) = x.contiguous(), borrowed(values, x, graph.incidences), x.shape
     size = graph.owner.ask("weighted_scratch", threads, precise, graph.value, to_edges, width)
-    out, scratch = buffers.empty(x, _receivers(to_edges, args), width), buffers.empty(x, size)
+    out, scratch = (
+        buffers.empty(x, _receivers(to_edges, args), width),
+        buffers.Scratch(size, precise),
+    )
     graph.owner.call(
         "weighted_sum", threads, precise, graph.value, to_edges, senders, out.shape[0], width, size,
-        x.data_ptr(), out.data_ptr(), scratch.data_ptr(), values.data_ptr(),
+        x.data_ptr(), out.data_ptr(), scratch.address, values.data_ptr(),
     )  # fmt: skip
     return out
 
