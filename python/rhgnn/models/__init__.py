@@ -1,7 +1,34 @@
 """Hypergraph models, with dhg's signatures and ``state_dict`` keys."""
 
-from ._hgcn import HGCN
-from ._stacks import HGNN, HGNNP, UniGCN, UniGIN, UniSAGE
-from ._unigat import UniGAT
+from typing import Any
 
-__all__ = ["HGCN", "HGNN", "HGNNP", "UniGAT", "UniGCN", "UniGIN", "UniSAGE"]
+from .. import _dhg
+from ._all_set import AllDeepSets, AllSetTransformer
+from ._dhcf import DHCF
+from ._edhnn import EDHNN
+from ._hgcn import HGCN
+from ._hypergcn import HyperGCN
+from ._stacks import HGNN, HGNNP, HNHN, UniGCN, UniGIN, UniSAGE
+from ._unigat import UniGAT
+from ._unigcnii import UniGCNII
+
+__all__ = [
+    "DHCF",
+    "EDHNN",
+    "HGCN",
+    "HGNN",
+    "HGNNP",
+    "HNHN",
+    "AllDeepSets",
+    "AllSetTransformer",
+    "HyperGCN",
+    "UniGAT",
+    "UniGCN",
+    "UniGCNII",
+    "UniGIN",
+    "UniSAGE",
+]
+
+
+def __getattr__(name: str) -> Any:
+    return _dhg.forward(__name__, name)

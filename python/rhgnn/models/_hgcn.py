@@ -19,6 +19,7 @@ class HGCN(nn.Module):
         use_bn: Whether batch norm follows each activation.
         drop_rate: The dropout between layers.
         num_layers: The number of layers.
+        variant: As for the layer.
     """
 
     def __init__(
@@ -30,10 +31,11 @@ class HGCN(nn.Module):
         drop_rate: float = 0.5,
         *,
         num_layers: int = 2,
+        variant: str = "pyg",
     ) -> None:
         super().__init__()
         sizes = widths(in_channels, hid_channels, num_classes, num_layers)
-        self.layers = nn.ModuleList(HypergraphConv(*size) for size in sizes)
+        self.layers = nn.ModuleList(HypergraphConv(*size, variant=variant) for size in sizes)
         self.bns = nn.ModuleList(nn.BatchNorm1d(hid_channels) for _ in sizes[1:] if use_bn)
         self.act: nn.Module = nn.ReLU(inplace=True)
         self.drop = nn.Dropout(drop_rate)
@@ -45,7 +47,11 @@ class HGCN(nn.Module):
                 tail = Tail(None, None, None)
             else:
                 tail = Tail(self.act, self.bns[i] if self.bns else None, self.drop)
-            if isinstance(layer, HypergraphConv) and is_stock(layer, HypergraphConv):
+            if (
+                type(layer) is HypergraphConv
+                and is_stock(layer, HypergraphConv)
+                and layer._is_fixed()
+            ):
                 X = tail.rest(layer._convolve(X, structure, tail.fused))
             else:
                 X = tail.whole(layer(X, hg))

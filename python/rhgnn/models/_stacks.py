@@ -7,17 +7,16 @@ from functools import partial
 from torch import Tensor, nn
 
 from .._hypergraph.hypergraph import Hypergraph
-from ..nn import HGNNConv, HGNNPConv, UniGCNConv, UniGINConv, UniSAGEConv
+from ..nn import HGNNConv, HGNNPConv, HNHNConv, UniGCNConv, UniGINConv, UniSAGEConv
+from ..nn._conv import checked_count
 
 
 def widths(
     in_channels: int, hid_channels: int, num_classes: int, num_layers: int
 ) -> list[tuple[int, int]]:
     """Each layer's input and output width."""
-    if not isinstance(num_layers, int) or num_layers < 1:
-        raise ValueError(f"num_layers must be a positive integer, not {num_layers!r}")
-    sizes = [in_channels, *[hid_channels] * (num_layers - 1), num_classes]
-    return list(itertools.pairwise(sizes))
+    hidden = [hid_channels] * (checked_count(num_layers, "num_layers") - 1)
+    return list(itertools.pairwise([in_channels, *hidden, num_classes]))
 
 
 class Stack(nn.Module):
@@ -84,6 +83,21 @@ class HGNNP(Stack):
     """
 
     _layer = HGNNPConv
+
+
+class HNHN(Stack):
+    """A stack of :class:`rhgnn.nn.HNHNConv`.
+
+    Args:
+        in_channels: The width of the features.
+        hid_channels: The width between layers.
+        num_classes: The width of the output.
+        use_bn: Whether batch norm follows each activation.
+        drop_rate: The dropout between layers.
+        num_layers: The number of layers. dhg's model has 2.
+    """
+
+    _layer = HNHNConv
 
 
 class UniGCN(Stack):

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from .._hypergraph.hypergraph import Hypergraph
 from ..nn import MultiHeadWrapper, UniGATConv
+from ..nn._conv import check_matrix
 from ..nn._submodules import drop
 from ._stacks import widths
 
@@ -41,8 +42,11 @@ class UniGAT(nn.Module):
         super().__init__()
         sizes = widths(in_channels, hid_channels * num_heads, num_classes, num_layers)
         options: dict[str, Any] = {
-            "use_bn": use_bn, "drop_rate": drop_rate, "atten_neg_slope": atten_neg_slope, "variant": variant,
-        }  # fmt: skip
+            "use_bn": use_bn,
+            "drop_rate": drop_rate,
+            "atten_neg_slope": atten_neg_slope,
+            "variant": variant,
+        }
         heads = [
             MultiHeadWrapper(
                 num_heads,
@@ -60,6 +64,7 @@ class UniGAT(nn.Module):
         self.out_layer = UniGATConv(*sizes[-1], **options)
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        check_matrix(X)
         if self.multi_head_layer is not None:
             X = self.multi_head_layer(X=drop(self.drop_layer, X), hg=hg)
         for layer in self.hidden_layers:

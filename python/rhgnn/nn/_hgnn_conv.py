@@ -3,6 +3,8 @@ from torch import Tensor
 from .._hypergraph.hypergraph import Hypergraph
 from .._ops import maps
 from ._conv import Conv
+from ._overrides import SMOOTHING, is_overridden
+from ._submodules import project
 
 
 class HGNNConv(Conv):
@@ -26,4 +28,6 @@ class HGNNConv(Conv):
     """
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        if is_overridden(hg, SMOOTHING):
+            return self._tail().whole(hg.smoothing_with_HGNN(project(self.theta, X)))
         return self._convolve(X, hg, maps.HGNN)

@@ -3,6 +3,8 @@ from torch import Tensor
 from .._hypergraph.hypergraph import Hypergraph
 from .._ops import maps
 from ._conv import Conv
+from ._overrides import HOPS, is_overridden
+from ._submodules import project
 
 
 class HGNNPConv(Conv):
@@ -26,4 +28,6 @@ class HGNNPConv(Conv):
     """
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        if is_overridden(hg, HOPS):
+            return self._tail().whole(hg.v2v(project(self.theta, X), aggr="mean"))
         return self._convolve(X, hg, maps.MEAN)

@@ -1,47 +1,112 @@
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .. import _fused
-from .._aggregate import check_features, inverse, linear, narrowed, per_item, widened
+from .._aggregate import (
+    check_features,
+    inverse,
+    linear,
+    maximum,
+    narrowed,
+    per_item,
+    widened,
+)
 from .._hypergraph.hypergraph import Hypergraph, structure_of
 from .._ops import maps
+from .._ops.softmax import attend
+from .._ops.weighted import spread, totals, weighted_sum
 from .._structure import Structure, from_index
-from ._submodules import can_project, project
+from ._conv import check_matrix, checked_count, checked_variant
+from ._sets import sizes
+from ._submodules import can_project, head_scores, project
+
+AGGREGATIONS = ("add", "sum", "mean", "max", "min")
+_SUMS = ("add", "sum")
+_MODES = ("node", "edge")
+
+
+def _glorot(weight: Tensor) -> None:
+    bound = math.sqrt(6 / (weight.shape[-2] + weight.shape[-1]))
+    nn.init.uniform_(weight, -bound, bound)
 
 
 class GlorotLinear(nn.Linear):
     def reset_parameters(self) -> None:
-        nn.init.xavier_uniform_(self.weight)
+        _glorot(self.weight)
+
+
+class LazyGlorotLinear(nn.LazyLinear):
+    cls_to_become = GlorotLinear
+
+    def reset_parameters(self) -> None:
+        if not nn.parameter.is_lazy(self.weight) and self.weight.numel():
+            _glorot(self.weight)
 
 
 def structure_for(x: Tensor, hyperedges: Tensor | Hypergraph, num_edges: int | None) -> Structure:
     if isinstance(hyperedges, Tensor):
-        check_features(x, len(x), "vertices")
+        check_matrix(x)
         return from_index(hyperedges, x.shape[0], num_edges)
     structure = structure_of(hyperedges)
     check_features(x, structure.num_v, "vertices")
     return structure
 
 
+def _per_hyperedge(rows: Tensor, name: str, index: Any, num_e: int) -> Tensor:
+    """Cuts or pads to ``num_e`` rows. PyG reads only the rows that an index names."""
+    if not isinstance(rows, Tensor) or rows.dim() == 0:
+        raise TypeError(f"{name} must be a tensor with a row for each hyperedge")
+    given = rows.shape[0]
+    if given == num_e:
+        return rows
+    if not isinstance(index, Tensor):
+        raise ValueError(f"{name} has {given} rows, but the hypergraph has {num_e} hyperedges")
+    if given > num_e:
+        return rows.to_dense()[:num_e]
+    if index.shape[1] and (last := int(index[1].max())) >= given:
+        raise ValueError(f"{name} has {given} rows, but hyperedge_index names hyperedge {last}")
+    rows = rows.to_dense()
+    return torch.cat([rows, rows.new_zeros(num_e - given, *rows.shape[1:])])
+
+
 class HypergraphConv(nn.Module):
     """PyG's layer from Hypergraph Convolution and Hypergraph Attention (Bai et al., 2021).
 
-    Dv^-1 H De^-1 Hᵀ X Θ + b
+    Dv^-1 H De^-1 Hᵀ Z + b, where Z = X Θ
+
+    With attention, each head replaces H in both hops by the dropout of the softmax of
+    LeakyReLU(att · [Z[v], (hyperedge_attr Θ)[e]]).
 
     Example:
         >>> index = torch.tensor([[0, 1, 2, 1, 2, 3], [0, 0, 0, 1, 1, 1]])
         >>> rhgnn.nn.HypergraphConv(16, 8)(torch.rand(4, 16), index)
 
     Args:
-        in_channels: The width of the input.
-        out_channels: The width of the output.
+        in_channels: The width of the input, or -1 to take it from the first call.
+        out_channels: The width of one head's output.
+        use_attention: Whether incidences are weighted by attention.
+        attention_mode: The softmax runs within each hyperedge for ``"node"``, and within each
+            vertex for ``"edge"``.
+        heads: The number of attention heads.
+        concat: Whether heads are concatenated rather than averaged.
+        negative_slope: The slope of the LeakyReLU.
+        dropout: The dropout on the attention weights.
         bias: Whether to add b.
+        aggr: What replaces the sum in both hops, after the division by the degree: ``"add"``,
+            ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``.
+        variant: With ``"pyg"`` hyperedge weights enter Dv only. ``"paper"`` also puts them
+            between the hops.
+        aggr_kwargs: Accepted as in PyG, but none of these aggregations takes any.
+        decomposed_layers: Accepted as in PyG, where it saves memory that this layer never takes.
 
     Shapes:
         x is (vertices, in_channels), dense or sparse. hyperedge_index is (2, incidences), vertices
-        over hyperedges, or a Hypergraph. The result is (vertices, out_channels).
+        over hyperedges, or a Hypergraph, whose weights are then the default hyperedge_weight.
+        hyperedge_weight is (hyperedges,) and hyperedge_attr (hyperedges, in_channels). The result
+        is (vertices, heads × out_channels), or (vertices, out_channels) without ``concat``.
     """
 
     def __init__(
@@ -55,18 +120,46 @@ class HypergraphConv(nn.Module):
         negative_slope: float = 0.2,
         dropout: float = 0,
         bias: bool = True,
-        **kwargs: Any,
+        *,
+        aggr: str = "add",
+        variant: str = "pyg",
+        aggr_kwargs: dict[str, Any] | None = None,
+        decomposed_layers: int = 1,
     ) -> None:
         super().__init__()
-        if use_attention or heads != 1 or kwargs:
-            raise ValueError("HypergraphConv supports one head without attention")
+        if attention_mode not in _MODES:
+            raise ValueError(f"attention_mode must be one of {_MODES}, not {attention_mode!r}")
+        if aggr not in AGGREGATIONS:
+            raise ValueError(f"aggr must be one of {AGGREGATIONS}, not {aggr!r}")
+        if aggr_kwargs:
+            raise ValueError(f"aggr={aggr!r} takes no aggr_kwargs, but got {aggr_kwargs}")
+        if not 0 <= dropout <= 1:
+            raise ValueError(f"dropout must be between 0 and 1, not {dropout}")
+        if checked_count(heads, "heads") > 1 and not use_attention and concat and bias:
+            raise ValueError(
+                f"heads={heads} needs use_attention=True; without it there is one head"
+            )
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.lin = GlorotLinear(in_channels, out_channels, bias=False)
-        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.use_attention, self.attention_mode = use_attention, attention_mode
+        self.heads, self.concat = (heads, concat) if use_attention else (1, True)
+        self.negative_slope, self.dropout, self.aggr = negative_slope, dropout, aggr
+        self.variant = checked_variant(variant, ("pyg", "paper"))
+
+        width = self.heads * out_channels
+        self.lin: nn.Linear = (
+            GlorotLinear(in_channels, width, bias=False)
+            if in_channels > 0
+            else LazyGlorotLinear(width, bias=False)
+        )
+        if use_attention:
+            self.att = nn.Parameter(torch.empty(1, heads, 2 * out_channels))
+        self.bias = nn.Parameter(torch.empty(width if concat else out_channels)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         self.lin.reset_parameters()
+        if self.use_attention:
+            _glorot(self.att)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
@@ -78,23 +171,89 @@ class HypergraphConv(nn.Module):
         hyperedge_attr: Tensor | None = None,
         num_edges: int | None = None,
     ) -> Tensor:
-        if num_edges is None and hyperedge_weight is not None:
-            num_edges = len(hyperedge_weight)
+        weights, attr = hyperedge_weight, hyperedge_attr if self.use_attention else None
+        if self.use_attention and attr is None:
+            raise ValueError("use_attention=True needs hyperedge_attr, a row for each hyperedge")
+        if torch.compiler.is_compiling():
+            # Shapes can be traced, where the index's largest id cannot.
+            for rows in (weights, attr):
+                if rows is not None:
+                    num_edges = len(rows) if num_edges is None else min(num_edges, len(rows))
         structure = structure_for(x, hyperedge_index, num_edges)
-        if hyperedge_weight is None:
+        if weights is None and self._is_fixed():
             return self._convolve(x, structure, _fused.Ending())
-        z = project(self.lin, x)
+
+        z, num_e = project(self.lin, x), structure.num_e
         wide = widened(z)
-        weights = per_item(
-            hyperedge_weight, structure.num_e, "hyperedge_weight", "hyperedges", wide
-        )
-        degrees = linear(structure, weights.unsqueeze(1), maps.TO_VERTICES)
-        out = narrowed(linear(structure, wide, maps.BOTH | maps.EDGE_MEAN) * inverse(degrees), z)
-        return out if self.bias is None else out + self.bias
+        if weights is not None:
+            weights = _per_hyperedge(weights, "hyperedge_weight", hyperedge_index, num_e)
+            weights = per_item(weights, num_e, "hyperedge_weight", "hyperedges", wide)
+        elif structure.weights is not None:
+            weights = structure.weights.to(wide.dtype)
+        else:
+            weights = wide.new_ones(num_e)
+        if attr is not None:
+            attr = _per_hyperedge(attr, "hyperedge_attr", hyperedge_index, num_e)
+            check_features(attr, num_e, "hyperedges")
+        out = self._propagate(wide, structure, weights, attr)
+        return narrowed(out if self.bias is None else out + self.bias, z)
+
+    def _is_fixed(self) -> bool:
+        """Whether, given no hyperedge_weight, the layer aggregates by a planned linear map."""
+        return not self.use_attention and self.aggr in _SUMS
 
     def _convolve(self, x: Tensor, structure: Structure, ending: _fused.Ending) -> Tensor:
-        # A Hypergraph's weights enter Dv only, as a hyperedge_weight does.
-        code = maps.BOTH | maps.EDGE_MEAN | maps.OUT_INVERSE
+        code = maps.MEAN if self.variant == "paper" else maps.MEAN & ~maps.EDGE_WEIGHT
         if can_project(self.lin, x) and self.lin.bias is None:
             return _fused.convolve(structure, x, code, self.lin.weight, self.bias, False, ending)
-        return _fused.aggregate(structure, self.lin(x), code, ending, bias=self.bias)
+        return _fused.aggregate(structure, project(self.lin, x), code, ending, bias=self.bias)
+
+    def _propagate(
+        self, z: Tensor, structure: Structure, weights: Tensor, attr: Tensor | None
+    ) -> Tensor:
+        """Both hops, for every head."""
+        graph = structure.args
+        edge_weights = spread(weights, True, graph)
+        edge_scale = inverse(sizes(structure, True, z))
+        vertex_scale = inverse(totals(edge_weights, False, graph))
+        if self.aggr == "mean":
+            edge_scale = edge_scale.square()
+            vertex_scale = vertex_scale * inverse(sizes(structure, False, z))
+        if self._is_fixed() and self.variant != "paper":
+            return linear(structure, z, maps.BOTH | maps.EDGE_MEAN) * vertex_scale.unsqueeze(1)
+
+        # Scaling the incidences costs less than scaling the rows, and comes before a maximum.
+        first, second = spread(edge_scale, True, graph), spread(vertex_scale, False, graph)
+        if self.variant == "paper":
+            second = second * edge_weights
+        if attr is None:
+            return self._hops(z, structure, first, second)
+
+        to_edges, (for_vertex, for_edge) = self.attention_mode == "node", self.att[0].chunk(2, 1)
+        edge_scores = head_scores(self.lin, attr, for_edge).to(z.dtype)
+        heads = []
+        for i, part in enumerate(z.chunk(self.heads, 1)):
+            part = part.contiguous()
+            vertex_scores = (part @ for_vertex[i].to(z.dtype)).to(z.dtype)
+            shares, _ = attend(
+                vertex_scores, edge_scores[:, i], to_edges, self.negative_slope,
+                None, None, 0.0, None, *graph,
+            )  # fmt: skip
+            shares = nn.functional.dropout(shares, self.dropout, self.training)
+            heads.append(self._hops(part, structure, shares * first, shares * second))
+        if len(heads) == 1:
+            return heads[0]
+        return torch.cat(heads, 1) if self.concat else sum(heads[1:], heads[0]) / len(heads)
+
+    def _hops(self, z: Tensor, structure: Structure, first: Tensor, second: Tensor) -> Tensor:
+        for to_edges, values in ((True, first), (False, second)):
+            if self.aggr == "max":
+                z = maximum(structure, z, values, to_edges)
+            elif self.aggr == "min":
+                z = -maximum(structure, z, -values, to_edges)
+            else:
+                z = weighted_sum(z, values, to_edges, *structure.args)
+        return z
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}"

@@ -4,6 +4,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ._conv import checked_count
+
 _READOUTS = ("concat", "mean", "max", "sum")
 
 
@@ -28,7 +30,9 @@ class MultiHeadWrapper(nn.Module):
         super().__init__()
         if readout not in _READOUTS:
             raise ValueError(f"readout must be one of {_READOUTS}, not {readout!r}")
-        self.layers = nn.ModuleList(layer(**kwargs) for _ in range(num_heads))
+        self.layers = nn.ModuleList(
+            layer(**kwargs) for _ in range(checked_count(num_heads, "num_heads"))
+        )
         self.num_heads = num_heads
         self.readout = readout
 

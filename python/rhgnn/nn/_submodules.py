@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from .. import _fused
-from .._aggregate import FULL_PRECISION, check_rate
+from .._aggregate import FULL_PRECISION, check_rate, widened
 from .._config import settings
 
 
@@ -22,9 +22,16 @@ def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
     )
 
 
+def _is_stock_linear(linear: nn.Module) -> bool:
+    kind = type(linear)
+    from_pyg = kind.__name__ == "Linear" and kind.__module__ == "torch_geometric.nn.dense.linear"
+    # A parametrisation is a submodule, and runs whenever the weight is read.
+    return is_stock(linear, kind if from_pyg else nn.Linear) and not linear._modules
+
+
 def can_project(linear: nn.Module, x: Tensor) -> bool:
     """Whether our own product may stand in for ``linear(x)``. It raises if neither could run."""
-    if not is_stock(linear, nn.Linear) or torch.is_autocast_enabled("cpu"):
+    if not _is_stock_linear(linear) or torch.is_autocast_enabled("cpu"):
         return False
     weight = linear.weight
     assert isinstance(weight, Tensor)
@@ -41,7 +48,24 @@ def can_project(linear: nn.Module, x: Tensor) -> bool:
 
 def project(linear: nn.Linear, x: Tensor) -> Tensor:
     """``linear(x)``."""
-    return _fused.projected(x, linear.weight, linear.bias) if can_project(linear, x) else linear(x)
+    if can_project(linear, x):
+        return _fused.projected(x, linear.weight, linear.bias)
+    if x.layout == torch.strided or x.dtype == torch.float64 or not _is_stock_linear(linear):
+        return linear(x)
+    # Torch lacks some of the sparse products in half precision.
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+    bias = None if linear.bias is None else linear.bias.float()
+    with torch.autocast("cpu", enabled=False):
+        return _fused.projected(x.float(), linear.weight.float(), bias).to(dtype)
+
+
+def head_scores(linear: nn.Linear, x: Tensor, vectors: Tensor) -> Tensor:
+    """Each head's part of ``linear(x)`` times that head's vector, as (rows, heads)."""
+    if can_project(linear, x) and linear.bias is None:
+        # Folding the vectors into the weight leaves a product that is only `heads` wide.
+        folded = (vectors.unsqueeze(1) @ linear.weight.unflatten(0, vectors.shape)).squeeze(1)
+        return _fused.projected(x, folded, None)
+    return (widened(project(linear, x)).unflatten(1, vectors.shape) * vectors).sum(2)
 
 
 def rate_of(dropout: nn.Dropout) -> float:

@@ -1,3 +1,5 @@
+from typing import Any
+
 from torch import Tensor, nn
 
 from .._aggregate import check_features, linear, narrowed, widened
@@ -8,7 +10,10 @@ from .._ops.softmax import attend, softmax
 from .._ops.weighted import ends, weighted_sum
 from .._structure import Args
 from ._conv import checked_variant
+from ._overrides import HOPS, is_overridden
 from ._submodules import Tail, is_stock, project, rate_of
+
+_CLAMP = 0.001, 5.0
 
 
 class UniGATConv(nn.Module):
@@ -58,6 +63,10 @@ class UniGATConv(nn.Module):
         self.atten_dst = nn.Linear(out_channels, 1, bias=False)
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        out = self._through_methods(X, hg) if is_overridden(hg, HOPS) else self._attend(X, hg)
+        return out if self.is_last else Tail(self.act, self.bn, None).whole(out)
+
+    def _attend(self, X: Tensor, hg: Hypergraph) -> Tensor:
         structure = structure_of(hg)
         check_features(X, structure.num_v, "vertices")
         z = project(self.theta, X)
@@ -65,15 +74,22 @@ class UniGATConv(nn.Module):
         graph = structure.distinct.args
         edge, vertex = widened(self.atten_e(y)), widened(self.atten_dst(z))
         shares = self._shares(vertex.squeeze(1), edge.squeeze(1), graph)
-        out = narrowed(weighted_sum(widened(y), shares, False, *graph), z)
-        return out if self.is_last else Tail(self.act, self.bn, None).whole(out)
+        return narrowed(weighted_sum(widened(y), shares, False, *graph), z)
+
+    def _through_methods(self, X: Tensor, hg: Any) -> Tensor:
+        z = project(self.theta, X)
+        y = hg.v2e(z, aggr="mean")
+        scores = self._scores(self.atten_e(y)[hg.e2v_src] + self.atten_dst(z)[hg.e2v_dst])
+        return hg.e2v(y, aggr="softmax_then_sum", e2v_weight=scores)
 
     def _shares(self, vertex: Tensor, edge: Tensor, graph: Args) -> Tensor:
-        low, high = (0.001, 5.0) if self.variant == "dhg" else (None, None)
         if is_stock(self.atten_act, nn.LeakyReLU) and is_stock(self.atten_dropout, nn.Dropout):
+            low, high = _CLAMP if self.variant == "dhg" else (None, None)
             slope, rate = self.atten_act.negative_slope, rate_of(self.atten_dropout)
             return attend(vertex, edge, False, slope, low, high, rate, draw_seed(rate), *graph)[0]
         vertices, edges = ends(*graph)
-        sums = (edge[edges] + vertex[vertices]).unsqueeze(1)
+        return softmax(self._scores((edge[edges] + vertex[vertices]).unsqueeze(1)), False, *graph)
+
+    def _scores(self, sums: Tensor) -> Tensor:
         scores = self.atten_dropout(self.atten_act(sums).squeeze(1))
-        return softmax(scores if low is None else scores.clamp(low, high), False, *graph)
+        return scores.clamp(*_CLAMP) if self.variant == "dhg" else scores

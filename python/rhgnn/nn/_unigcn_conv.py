@@ -1,8 +1,13 @@
+from typing import Any
+
 from torch import Tensor
 
+from .._aggregate import inverse
 from .._hypergraph.hypergraph import Hypergraph
 from .._ops import maps
 from ._conv import Conv
+from ._overrides import HOPS, is_overridden
+from ._submodules import project
 
 
 class UniGCNConv(Conv):
@@ -26,4 +31,16 @@ class UniGCNConv(Conv):
     """
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        if is_overridden(hg, HOPS):
+            return self._tail().whole(_through_methods(project(self.theta, X), hg))
         return self._convolve(X, hg, maps.UNIGCN)
+
+
+def _through_methods(z: Tensor, hg: Any) -> Tensor:
+    """The aggregation, made of the public members that a subclass may have changed."""
+    degrees = hg.D_v._values()[hg.v2e_src]
+    zeros = degrees.new_zeros(hg.num_e)
+    totals = zeros.index_add(0, hg.v2e_dst, degrees)
+    counts = zeros.index_add(0, hg.v2e_dst, (degrees != 0).to(degrees.dtype))
+    y = hg.v2e(z, aggr="mean") * (counts * inverse(totals)).sqrt().unsqueeze(1).to(z.dtype)
+    return hg.e2v(y, aggr="sum") * hg.D_v_neg_1_2._values().unsqueeze(1).to(z.dtype)

@@ -42,7 +42,7 @@ class UniGINConv(Conv):
         variant: str = "dhg",
     ) -> None:
         super().__init__(in_channels, out_channels, bias, use_bn, drop_rate, is_last)
-        checked_variant(variant)
+        self.variant = checked_variant(variant)
         self.eps = nn.Parameter(torch.tensor([float(eps)])) if train_eps else eps
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:

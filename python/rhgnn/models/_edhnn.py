@@ -1,0 +1,52 @@
+from torch import Tensor, nn
+
+from .._hypergraph.hypergraph import Hypergraph
+from ..nn import EDHNNConv
+from ..nn._conv import check_matrix, checked_count
+from ..nn._submodules import Tail, drop, project
+
+
+class EDHNN(nn.Module):
+    """A projection, one :class:`rhgnn.nn.EDHNNConv` applied repeatedly, and a linear classifier.
+
+    As in the paper, the steps share their parameters. Each also sees the ReLU of the projection.
+    Dropout comes before each part.
+
+    Args:
+        in_channels: The width of the features.
+        hid_channels: The width of the layer.
+        num_classes: The width of the output.
+        mlp_layers: The linear layers in each perceptron.
+        aggr: ``"sum"`` or ``"mean"``.
+        use_norm: Whether the perceptrons use layer norm.
+        drop_rate: The dropout.
+        num_layers: How often the layer is applied.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hid_channels: int,
+        num_classes: int,
+        mlp_layers: int = 2,
+        aggr: str = "sum",
+        use_norm: bool = True,
+        drop_rate: float = 0.5,
+        *,
+        num_layers: int = 2,
+    ) -> None:
+        super().__init__()
+        self.num_layers = checked_count(num_layers, "num_layers")
+        self.embed = nn.Linear(in_channels, hid_channels)
+        self.layer = EDHNNConv(hid_channels, mlp_layers, aggr, use_norm, drop_rate=drop_rate)
+        self.classify = nn.Linear(hid_channels, num_classes)
+        self.act: nn.Module = nn.ReLU(inplace=True)
+        self.drop = nn.Dropout(drop_rate)
+
+    def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
+        check_matrix(X)
+        X0 = Tail(self.act, None, None).whole(project(self.embed, drop(self.drop, X)))
+        X = drop(self.drop, X0)
+        for _ in range(self.num_layers):
+            X = self.layer(X, hg, X0)
+        return project(self.classify, X)

@@ -1,0 +1,78 @@
+"""The graphs that HyperGCN smooths on: its own, and a ``dhg.Graph`` that a user brings."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._aggregate import check_features, narrowed, widened
+from .._hypergraph.hypergraph import Hypergraph, structure_of
+from .._ops import links
+from .._ops.weighted import weighted_sum
+from .._structure import Structure, from_index
+from ._overrides import is_overridden
+
+_MEMBERS = frozenset({"e"})
+
+
+def hyperedges_of(hg: Any) -> Structure:
+    """The hyperedges to link. dhg reads them from ``hg.e``."""
+    if is_overridden(hg, _MEMBERS):
+        hg = Hypergraph(hg.num_v, hg.e[0], merge=False)
+    return structure_of(hg)
+
+
+def draw_direction(x: Tensor) -> Tensor:
+    """The random vector along which rows are compared. It is the same draw as dhg's."""
+    return torch.rand((x.shape[1], 1), device="cpu")
+
+
+class LinkedGraph:
+    """The graph that links each hyperedge's extremes, as seen along a random direction."""
+
+    def __init__(self, structure: Structure, x: Tensor, use_mediator: bool, variant: str) -> None:
+        check_features(x, structure.num_v, "vertices")
+        x = x.detach() if x.dtype == torch.float64 else x.detach().float()
+        # Rounded scores would tie.
+        with torch.autocast("cpu", enabled=False):
+            scores = (x @ draw_direction(x).to(x.dtype)).squeeze(1)
+        self.structure, self.extremes = structure, links.extremes(scores, *structure.args)
+        self.rule = links.EXTREMES
+        if use_mediator:
+            self.rule = links.BOTH if variant == "paper" else links.MEDIATORS
+
+    def smoothing_with_GCN(self, X: Tensor) -> Tensor:
+        """D^-½ (A + I) D^-½ X."""
+        check_features(X, self.structure.num_v, "vertices")
+        y = links.smooth_links(widened(X), self.extremes, self.rule, *self.structure.args)
+        return narrowed(y, X)
+
+
+# For each dhg.Graph: its L_GCN, which dhg makes anew after any change, and our form of that.
+_converted: weakref.WeakKeyDictionary[Any, tuple[Tensor, Structure, Tensor]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def smooth(graph: Any, x: Tensor) -> Tensor:
+    """``graph.smoothing_with_GCN(x)``, on our kernels if that method is dhg's own."""
+    if isinstance(graph, LinkedGraph):
+        return graph.smoothing_with_GCN(x)
+    method = getattr(graph, "smoothing_with_GCN", None)
+    if method is None:
+        raise TypeError(
+            f"cached_g must be a dhg.Graph or a HyperGCN's cached_g, not {type(graph).__name__}"
+        )
+    if getattr(method, "__module__", None) != "dhg.structure.graphs.graph":
+        return method(x)
+    check_features(x, graph.num_v, "vertices")
+    kept = _converted.get(graph)
+    with torch.inference_mode(False):
+        if kept is None or kept[0] is not graph.L_GCN:
+            # Coalesced entries run by row and then by column, as incidences do.
+            matrix = graph.L_GCN.cpu().coalesce()
+            structure = from_index(matrix.indices().clone(), graph.num_v, graph.num_v)
+            kept = _converted[graph] = graph.L_GCN, structure, matrix.values().clone()
+    wide = widened(x)
+    return narrowed(weighted_sum(wide, kept[2].to(wide.dtype), False, *kept[1].args), x)

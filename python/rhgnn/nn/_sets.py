@@ -1,0 +1,30 @@
+"""Sums and means over the members of a set, in which hyperedge weights play no part."""
+
+from torch import Tensor
+
+from .._aggregate import inverse, linear, narrowed, widened
+from .._ops import maps
+from .._ops.weighted import totals
+from .._structure import Structure
+
+_AGGREGATIONS = ("sum", "mean")
+
+
+def checked_aggr(aggr: str) -> str:
+    if aggr not in _AGGREGATIONS:
+        raise ValueError(f"aggr must be one of {_AGGREGATIONS}, not {aggr!r}")
+    return aggr
+
+
+def sizes(structure: Structure, to_edges: bool, like: Tensor) -> Tensor:
+    """Each receiver's number of incidences."""
+    return totals(like.new_ones(structure.incidences), to_edges, structure.args)
+
+
+def pool(structure: Structure, x: Tensor, to_edges: bool, aggr: str) -> Tensor:
+    if to_edges:
+        return linear(structure, x, maps.TO_EDGES | (maps.EDGE_MEAN if aggr == "mean" else 0))
+    if aggr == "sum":
+        return linear(structure, x, maps.TO_VERTICES)
+    y = linear(structure, widened(x), maps.TO_VERTICES)
+    return narrowed(y * inverse(sizes(structure, False, y)).unsqueeze(1), x)
