@@ -1,0 +1,146 @@
+package cpu
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"rhgnn/gocore/internal/plan"
+)
+
+const guard = 32
+
+// trial gives a kernel and its twin the same data, in buffers that lie between
+// guard values and off any alignment.
+type trial[T Float] struct {
+	*rand.Rand
+	whole [][]T
+	words [][]uint16
+}
+
+// floats are small integers, so sums are exact whatever the order or the fusing.
+func (tr *trial[T]) floats(n int) []T {
+	lead := guard + tr.IntN(16)
+	buffer := slices.Repeat([]T{12345}, lead+n+guard)
+	for i := range n {
+		buffer[lead+i] = T(tr.IntN(9) - 4)
+	}
+	tr.whole = append(tr.whole, buffer)
+	return buffer[lead:][:n:n]
+}
+
+func (tr *trial[T]) mask(n int) []uint16 {
+	buffer := make([]uint16, n+2*guard)
+	for i := range buffer {
+		buffer[i] = uint16(tr.Uint32())
+	}
+	tr.words = append(tr.words, buffer)
+	return buffer[guard:][:n:n]
+}
+
+// compare runs call on every instruction set and width, and checks every buffer.
+func compare[T Float](t *testing.T, call func(k *kernels[T], tr *trial[T], width int)) {
+	for width := 1; width <= 150; width++ {
+		run := func(isa *ISA) (bits []uint64, words []uint16) {
+			tr := &trial[T]{Rand: rand.New(rand.NewPCG(uint64(width), 1))}
+			call(kernelsOf[T](isa), tr, width)
+			for _, x := range slices.Concat(tr.whole...) {
+				if math.IsNaN(float64(x)) {
+					x = -54321
+				}
+				bits = append(bits, math.Float64bits(float64(x)+0))
+			}
+			return bits, slices.Concat(tr.words...)
+		}
+		wantBits, wantWords := run(&portable)
+		for _, isa := range Available[:len(Available)-1] {
+			bits, words := run(isa)
+			require.True(t, slices.Equal(wantBits, bits), "%s numbers, width %d", isa.Name, width)
+			require.Equal(t, wantWords, words, "%s masks, width %d", isa.Name, width)
+		}
+	}
+}
+
+func TestKernelsMatchTheirTwins(t *testing.T) {
+	if len(Available) == 1 {
+		t.Skip("this processor has no vector kernels")
+	}
+	t.Run("float32", testKernels[float32])
+	t.Run("float64", testKernels[float64])
+}
+
+func testKernels[T Float](t *testing.T) {
+	for name, call := range map[string]func(*kernels[T], *trial[T], int){
+		"gather": tryGather[T], "scatter": tryScatter[T], "dots": tryDots[T], "panel": tryPanel[T],
+		"nonzero": tryNonzero[T], "finish": tryFinish[T], "gate": tryGate[T], "transpose": tryTranspose[T],
+	} {
+		t.Run(name, func(t *testing.T) { compare(t, call) })
+	}
+}
+
+func tryGather[T Float](k *kernels[T], tr *trial[T], width int) {
+	// Rows 0 and 1 are private, 2 and 3 scratch, and the rest inputs or outputs.
+	col := append([]uint32{9, 4, 5, 0, 6, 3, 2, 1, 4, 4, 7, 5}, make([]uint32, plan.Lookahead)...)
+	k.gather(&gather[T]{
+		ptr: []int{1, 3, 6, 6, 11, 12}, dst: []uint32{0, 2, 6, 4, 5}, col: col, val: tr.floats(12),
+		width: width, prefetch: width%2 == 0, privateEnd: 2, scratchEnd: 4,
+		private: tr.floats(2 * (width + 3)), scratch: tr.floats(2 * (width + 3)), scratchStride: width + 3,
+		in: tr.floats(4 * width), inStride: width, out: tr.floats(3 * (width + 1)), outStride: width + 1,
+	})
+}
+
+func tryScatter[T Float](k *kernels[T], tr *trial[T], width int) {
+	stride := padded[T](width, 64)
+	k.scatter(tr.floats(4*stride), stride, tr.floats(width), []uint32{3, 0, 3, 1}[:width%5], tr.floats(4))
+}
+
+func tryDots[T Float](k *kernels[T], tr *trial[T], width int) {
+	k.dots(tr.floats(3), tr.floats(width), tr.floats(4*width), []int32{3, 0, 2}[:width%4])
+}
+
+func tryPanel[T Float](k *kernels[T], tr *trial[T], width int) {
+	stride, depth := padded[T](width, panelBytes), 1+width%7
+	k.panel(tr.floats(plan.PanelRows*stride), tr.floats(plan.PanelRows*depth), tr.floats(depth*stride), stride)
+}
+
+func tryNonzero[T Float](k *kernels[T], tr *trial[T], width int) {
+	row := tr.floats(width)
+	row[tr.IntN(width)] = T(math.NaN())
+	k.nonzero(tr.mask(ceilDiv(width, MaskBits)), row)
+}
+
+func tryFinish[T Float](k *kernels[T], tr *trial[T], width int) {
+	for options := range 32 {
+		stride, words := width+2, ceilDiv(width, MaskBits)+1
+		f := &finish[T]{
+			rows: []finishedRow[T]{{2, tr.Uint32(), tr.Uint32(), 3}, {0, tr.Uint32(), tr.Uint32(), -1}}[:min(width%7, 2)],
+			dst:  tr.floats(3 * stride), src: tr.floats(3 * stride), width: width, stride: stride, words: words,
+			scale: 2, relu: options&1 != 0, threshold: uint32(options&2) << 29,
+		}
+		f.src[tr.IntN(width)] = T(math.NaN())
+		if options&4 != 0 {
+			f.bias = tr.floats(width)
+		}
+		if options&8 != 0 {
+			f.residual = tr.floats(3 * stride)
+		}
+		if options&16 != 0 {
+			f.mask = tr.mask(3 * words)
+		}
+		k.finish(f)
+	}
+}
+
+func tryGate[T Float](k *kernels[T], tr *trial[T], width int) {
+	words, src := ceilDiv(width, MaskBits), tr.floats(3*width)
+	src[tr.IntN(len(src))] = T(math.Inf(1))
+	k.gate(tr.floats(3*width), src, tr.floats(words*MaskBits), tr.floats(3), tr.mask(3*words), words*(width%2), width, 2)
+}
+
+func tryTranspose[T Float](k *kernels[T], tr *trial[T], width int) {
+	rows := 1 + tr.IntN(30)
+	k.transpose(tr.floats(width*(rows+1)), rows+1, tr.floats(rows*(width+2)), width+2, rows, width)
+}
