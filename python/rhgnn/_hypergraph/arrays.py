@@ -4,7 +4,7 @@ import array
 import itertools
 import numbers
 import operator
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,15 @@ import torch
 from numpy.typing import NDArray
 
 from .._native.library import library
+from . import lists
 
 LIMIT = 2**31 - 1
 MERGE_OPS = ("mean", "sum", "max")  # in the order of Go's incidence.MergeOp
+REPLACE, KEEP, REMOVE = 3, 4, 5  # the rest of Go's edit.Op
 
 Ids = NDArray[np.int32]
 Weights = NDArray[np.float64]
+Rows = tuple[Ids, Ids, Weights]  # normalised hyperedges: indptr, indices and weights
 
 
 def count(value: Any, name: str) -> int:
@@ -61,21 +64,27 @@ def flatten(e_list: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """The CSR arrays of dhg's ``e_list``: hyperedges, or the vertices of a single one."""
     if isinstance(e_list, np.ndarray | torch.Tensor):
         table = as_numpy(e_list, "e_list")
+        if table.size > LIMIT:
+            raise ValueError(f"e_list has {table.size:,} incidences, over the limit of {LIMIT:,}")
         if table.dtype.kind in "iu" and table.ndim == 2:
             return np.arange(len(table) + 1) * table.shape[1], table.reshape(-1)
         e_list = table.tolist()
     if isinstance(e_list, str | bytes | dict) or not isinstance(e_list, Iterable):
         raise TypeError(f"e_list must be a list of hyperedges, not {type(e_list).__name__}")
+    if isinstance(e_list, Sized) and _too_long(e_list):
+        raise ValueError(f"e_list has more entries than the limit of {LIMIT:,}")
     edges = e_list if isinstance(e_list, list | tuple) else list(e_list)
     if edges and (isinstance(edges[0], numbers.Number) or getattr(edges[0], "ndim", 1) == 0):
         edges = [edges]
+    if (plain := lists.read(edges, LIMIT)) is not None:
+        return plain
     try:
         indptr = np.zeros(len(edges) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, edges), np.int64, len(edges)), out=indptr[1:])
     except (TypeError, OverflowError):
         return _flatten_one_by_one(edges)
-    if indptr[-1] > LIMIT:
-        raise ValueError(f"e_list has {indptr[-1]:,} incidences, over the limit of {LIMIT:,}")
+    if indptr.view(np.uint64).max() > LIMIT:
+        raise ValueError(f"e_list has more incidences than the limit of {LIMIT:,}")
     if edges and isinstance(edges[0], np.ndarray | torch.Tensor):
         edges = [edge.tolist() if hasattr(edge, "tolist") else edge for edge in edges]
     try:
@@ -90,7 +99,7 @@ def _flatten_one_by_one(edges: Iterable[Any]) -> tuple[NDArray[Any], NDArray[Any
     """The slow way, which takes ids such as 2.0 and can say which id is wrong."""
     indptr, indices = [0], []
     for e, edge in enumerate(edges):
-        if isinstance(edge, Sized) and getattr(edge, "ndim", 1) and _too_long(edge):
+        if isinstance(edge, Sized) and getattr(edge, "ndim", 1) != 0 and _too_long(edge):
             raise ValueError(f"hyperedge {e} has more vertices than the limit of {LIMIT:,}")
         if not isinstance(edge, Iterable) or getattr(edge, "ndim", 1) == 0:
             raise TypeError(f"hyperedge {e} must be a list of vertices, not {edge!r}")
@@ -116,7 +125,8 @@ def _too_long(edge: Sized) -> bool:
 
 def normalise(num_v: int, indptr: Any, indices: Any) -> tuple[Ids, Ids]:
     """Checked copies of CSR arrays, with each hyperedge's vertices sorted."""
-    pointers, members = id_array(indptr, "indptr").astype(np.int64), id_array(indices, "indices")
+    pointers = id_array(indptr, "indptr").astype(np.int64, copy=False)
+    members = id_array(indices, "indices")
     new_indptr, new_indices = np.empty(pointers.size, np.int32), np.empty(members.size, np.int32)
     library().call(
         "normalise", num_v, pointers.size, members.size, members.dtype == np.int64,
@@ -161,13 +171,61 @@ def merge_code(merge_op: str) -> int:
     return MERGE_OPS.index(merge_op)
 
 
-def merge(indptr: Ids, indices: Ids, e_weight: Weights, merge_op: str) -> tuple[Ids, Ids, Weights]:
+def merge(indptr: Ids, indices: Ids, e_weight: Weights, op: int) -> Rows:
     """Folds equal hyperedges into the first of them. It overwrites its normalised arguments."""
     kept = library().ask(
-        "merge", e_weight.size, indices.size, merge_code(merge_op),
+        "merge", e_weight.size, indices.size, op,
         indptr.ctypes.data, indices.ctypes.data, e_weight.ctypes.data,
     )  # fmt: skip
+    return _first(kept, indptr, indices, e_weight)
+
+
+def replay(indptr: Ids, indices: Ids, e_weight: Weights, ops: NDArray[np.int8]) -> Rows:
+    """Like ``merge``, with an operation for each row."""
+    kept = library().ask(
+        "replay", e_weight.size, indices.size,
+        indptr.ctypes.data, indices.ctypes.data, e_weight.ctypes.data, ops.ctypes.data,
+    )  # fmt: skip
+    return _first(kept, indptr, indices, e_weight)
+
+
+def _first(kept: int, indptr: Ids, indices: Ids, e_weight: Weights) -> Rows:
     if kept == e_weight.size:
         return indptr, indices, e_weight
     merged = weights(e_weight[:kept], kept, "the merged e_weight", "hyperedge")
     return indptr[: kept + 1].copy(), indices[: indptr[kept]].copy(), merged
+
+
+def pointers_of(sizes: NDArray[Any]) -> Ids:
+    """The indptr of hyperedges with these sizes."""
+    indptr = np.zeros(sizes.size + 1, np.int32)
+    np.cumsum(sizes, out=indptr[1:])
+    return indptr
+
+
+def concatenate(parts: Sequence[Rows]) -> Rows:
+    """New arrays, with one part's hyperedges after another's."""
+    if not parts:
+        return np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0)
+    indptrs, indices, e_weights = zip(*parts, strict=True)
+    count(sum(map(len, indices)), "the number of incidences")
+    count(sum(map(len, e_weights)), "the number of hyperedges")
+    sizes = np.concatenate([indptr[1:] - indptr[:-1] for indptr in indptrs])
+    return pointers_of(sizes), np.concatenate(indices), np.concatenate(e_weights)
+
+
+def select(rows: Rows, kept: NDArray[np.bool_]) -> Rows:
+    """New arrays, with the hyperedges that are kept."""
+    indptr, indices, e_weight = rows
+    sizes = np.diff(indptr)
+    return pointers_of(sizes[kept]), indices[np.repeat(kept, sizes)], e_weight[kept]
+
+
+def owners(indptr: Ids) -> NDArray[np.int64]:
+    """The hyperedge of each entry of indices."""
+    return np.repeat(np.arange(indptr.size - 1), np.diff(indptr))
+
+
+def tuples(indptr: Ids, indices: Ids) -> list[tuple[int, ...]]:
+    members = tuple(indices.tolist())
+    return [members[begin:end] for begin, end in itertools.pairwise(indptr.tolist())]

@@ -1,17 +1,35 @@
-"""The Hypergraph class."""
+"""The Hypergraph class: how one is made, changed and stored."""
 
-from typing import Any
+import collections
+import types
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from .. import _aggregate
+from .. import _dhg
 from .._structure import Structure
-from . import arrays
+from . import arrays, derive, files, foreign, sources, state
+from .groups import Groups
+from .members import Members, vertex_weights
+from .messages import Messages
+from .nearest import nearest
+from .tracing import untraced
+
+Device = torch.device | str
+Kind = TypeVar("Kind", bound="Hypergraph")
+
+_CPU = torch.device("cpu")
 
 
-class Hypergraph:
-    """A hypergraph with weighted hyperedges, made as a ``dhg.Hypergraph`` is.
+def _checked_device(device: Device | None) -> torch.device:
+    if device is not _CPU and device is not None and torch.device(device).type != "cpu":
+        raise ValueError(f"rhgnn runs on the CPU, so a hypergraph cannot move to device {device}")
+    return _CPU
+
+
+class Hypergraph(Members, Messages):
+    """A hypergraph with weighted hyperedges in named groups, used as a ``dhg.Hypergraph`` is.
 
     Args:
         num_v: The number of vertices, which are numbered from 0.
@@ -20,7 +38,7 @@ class Hypergraph:
         v_weight: A weight for each vertex. No aggregation uses it.
         merge_op: How the weights of equal hyperedges combine: ``"mean"``, ``"sum"`` or ``"max"``.
         device: Only the CPU is supported.
-        merge: ``False`` keeps equal hyperedges apart.
+        merge: ``False`` keeps equal hyperedges apart, now and when more are added.
 
     Example:
         >>> hg = rhgnn.Hypergraph(4, [[0, 1, 2], [2, 3]])
@@ -28,6 +46,12 @@ class Hypergraph:
         torch.Size([4, 16])
     """
 
+    # Pickles name the class, and must outlive any move of this file.
+    __module__ = "rhgnn"
+    # The attributes that a pickle holds in another form, or not at all.
+    _derived: tuple[str, ...] = ("_hyperedges", "_v_weight", "cache", "group_cache", "device")
+
+    @untraced
     def __init__(
         self,
         num_v: int,
@@ -35,105 +59,307 @@ class Hypergraph:
         e_weight: Any = None,
         v_weight: Any = None,
         merge_op: str = "mean",
-        device: torch.device | str = "cpu",
+        device: Device = _CPU,
         *,
         merge: bool = True,
     ) -> None:
         num_v = arrays.count(num_v, "num_v")
-        self.to(device)
-        self._v_weight = (
-            None if v_weight is None else arrays.weights(v_weight, num_v, "v_weight", "vertex")
-        )
+        _checked_device(device)
         if e_list is None:
-            e_list, e_weight = [], None
-        self._structure = _build(num_v, *arrays.flatten(e_list), e_weight, merge_op, merge)
+            arrays.merge_code(merge_op)
+            groups = Groups(num_v, {}, merge)
+        else:
+            groups = Groups.from_csr(num_v, *arrays.flatten(e_list), e_weight, merge_op, merge)
+        self._hold(groups, vertex_weights(v_weight, num_v))
 
-    @staticmethod
-    def from_csr(
-        num_v: int,
-        indptr: Any,
-        indices: Any,
-        e_weight: Any = None,
-        v_weight: Any = None,
-        merge_op: str = "mean",
-        device: torch.device | str = "cpu",
-        *,
-        merge: bool = True,
-    ) -> "Hypergraph":
-        """Builds from arrays, which it copies: hyperedge e is ``indices[indptr[e]:indptr[e + 1]]``."""
-        hg = Hypergraph(num_v, v_weight=v_weight, device=device)
-        hg._structure = _build(hg.num_v, indptr, indices, e_weight, merge_op, merge)
-        return hg
+    def _hold(self, groups: Groups, v_weight: arrays.Weights | None) -> None:
+        self._hyperedges, self._v_weight, self.device = groups, v_weight, _CPU
+        self._clear_cache()
+
+    def _clear_cache(self, group_name: str | None = None) -> None:
+        self.cache = {}
+        if group_name is None:
+            self.group_cache = collections.defaultdict(dict)
+        else:
+            self.group_cache.pop(group_name, None)
+
+    def _vertex_weights(self) -> arrays.Weights | None:
+        return vertex_weights(self._v_weight, self.num_v)
 
     def __repr__(self) -> str:
         return f"Hypergraph(num_v={self.num_v}, num_e={self.num_e})"
 
-    @property
-    def num_v(self) -> int:
-        return self._structure.num_v
-
-    @property
-    def num_e(self) -> int:
-        return self._structure.num_e
-
-    def to(self, device: torch.device | str) -> "Hypergraph":
-        if torch.device(device).type != "cpu":
-            raise ValueError(
-                f"rhgnn runs on the CPU, so a hypergraph cannot move to device {device}"
-            )
-        self.device = torch.device(device)
+    def to(self: Kind, device: Device) -> Kind:
+        """Returns this hypergraph. Only the CPU is supported."""
+        self.device = _checked_device(device)
         return self
 
-    def smoothing_with_HGNN(self, X: Tensor, drop_rate: float = 0.0) -> Tensor:
-        """Dv^-½ H W De^-1 Hᵀ Dv^-½ X."""
-        return _aggregate.smooth(self._structure, X, drop_rate)
+    # Building
 
-    def v2e(
-        self, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
-        e_weight: Tensor | None = None, drop_rate: float = 0.0,
-    ) -> Tensor:  # fmt: skip
-        """Aggregates vertices into hyperedges, and multiplies by the hyperedge weights."""
-        return _aggregate.v2e(self._structure, X, aggr, v2e_weight, e_weight, drop_rate)
+    @staticmethod
+    @untraced
+    def from_csr(
+        num_v: int, indptr: Any, indices: Any, e_weight: Any = None, v_weight: Any = None,
+        merge_op: str = "mean", device: Device = _CPU, *, merge: bool = True,
+    ) -> "Hypergraph":  # fmt: skip
+        """Copies arrays in which hyperedge e is ``indices[indptr[e]:indptr[e + 1]]``."""
+        num_v = arrays.count(num_v, "num_v")
+        _checked_device(device)
+        groups = Groups.from_csr(num_v, indptr, indices, e_weight, merge_op, merge)
+        return assemble(Hypergraph, groups, vertex_weights(v_weight, num_v))
 
-    def e2v(
-        self,
-        X: Tensor,
-        aggr: str = "mean",
-        e2v_weight: Tensor | None = None,
-        drop_rate: float = 0.0,
-    ) -> Tensor:
-        """Aggregates hyperedges into vertices."""
-        return _aggregate.hop(self._structure, X, False, aggr, e2v_weight, drop_rate)
+    @staticmethod
+    @untraced
+    def from_hyperedge_index(
+        hyperedge_index: Any, num_v: int | None = None, num_e: int | None = None,
+        e_weight: Any = None, *, merge: bool = False,
+    ) -> "Hypergraph":  # fmt: skip
+        """Reads PyG's (2, incidences) index of vertices over hyperedges.
 
-    def v2v(
-        self, X: Tensor, aggr: str = "mean", drop_rate: float = 0.0, v2e_aggr: str | None = None,
-        v2e_weight: Tensor | None = None, v2e_drop_rate: float | None = None,
-        e_weight: Tensor | None = None, e2v_aggr: str | None = None,
-        e2v_weight: Tensor | None = None, e2v_drop_rate: float | None = None,
-    ) -> Tensor:  # fmt: skip
-        """``v2e`` and then ``e2v``."""
-        first = _aggregate.Hop(
-            v2e_aggr or aggr, v2e_weight, drop_rate if v2e_drop_rate is None else v2e_drop_rate
-        )
-        second = _aggregate.Hop(
-            e2v_aggr or aggr, e2v_weight, drop_rate if e2v_drop_rate is None else e2v_drop_rate
-        )
-        return _aggregate.v2v(self._structure, X, first, e_weight, second)
+        The sizes default to the largest ids plus one. Hyperedges keep their ids, unless merged.
+        """
+        num_v, csr = sources.hyperedge_index(hyperedge_index, num_v, num_e)
+        return Hypergraph.from_csr(num_v, *csr, e_weight, merge=merge)
+
+    @staticmethod
+    @untraced
+    def from_incidence(H: Any, e_weight: Any = None, *, merge: bool = False) -> "Hypergraph":
+        """Reads a vertices × hyperedges matrix of counts: SciPy, torch or NumPy, sparse or dense.
+
+        Hyperedges keep their column numbers, unless merged.
+        """
+        num_v, csr = sources.incidence_matrix(H)
+        return Hypergraph.from_csr(num_v, *csr, e_weight, merge=merge)
+
+    @staticmethod
+    @untraced
+    def from_dhg(hg: Any) -> "Hypergraph":
+        """Copies a ``dhg.Hypergraph``, with its groups and weights."""
+        groups = groups_of(hg)
+        copy = Groups(groups.num_v, groups.structures(), groups.merge)
+        return assemble(Hypergraph, copy, vertex_weights(hg._v_weight, groups.num_v))
+
+    @untraced
+    def to_dhg(self) -> Any:
+        """A copy as a ``dhg.Hypergraph``, with the groups, the weights and any equal hyperedges."""
+        dhg = _dhg.require("Hypergraph.to_dhg")
+        if self.num_v == 0:
+            raise ValueError("a dhg.Hypergraph needs at least one vertex")
+        hg = dhg.Hypergraph(self.num_v, v_weight=list(self.v_weight))
+        hg._raw_groups = state.to_dict(self._hyperedges, None)["raw_groups"]
+        return hg
+
+    @staticmethod
+    @untraced
+    def from_feature_kNN(features: Any, k: int, device: Device = _CPU) -> "Hypergraph":
+        """Joins each vertex with its k − 1 nearest others. Ties go to the lower id."""
+        indptr, indices = nearest(features, k)
+        return Hypergraph.from_csr(len(indptr) - 1, indptr, indices, device=device)
+
+    @staticmethod
+    @untraced
+    def from_graph(graph: Any, device: Device = _CPU) -> "Hypergraph":
+        """Makes each edge of a ``dhg.Graph`` a hyperedge of the same weight."""
+        return Hypergraph(sources.graph_size(graph), graph.e[0], graph.e[1], device=device)
+
+    @staticmethod
+    @untraced
+    def from_graph_kHop(
+        graph: Any, k: int, only_kHop: bool = False, device: Device = _CPU
+    ) -> "Hypergraph":
+        """Joins each vertex with the ends of its walks of up to k steps, or of exactly k."""
+        csr = sources.k_hop(graph, k, only_kHop)
+        return Hypergraph.from_csr(graph.num_v, *csr, device=device)
+
+    @staticmethod
+    @untraced
+    def from_bigraph(bigraph: Any, U_as_vertex: bool = True, device: Device = _CPU) -> "Hypergraph":
+        """Makes one side of a ``dhg.BiGraph`` the vertices, and the other the hyperedges."""
+        num_v, csr = sources.bipartite(bigraph, U_as_vertex)
+        return Hypergraph.from_csr(num_v, *csr, device=device)
+
+    # Changing
+
+    @untraced
+    def add_hyperedges(
+        self, e_list: Any, e_weight: Any = None, merge_op: str = "mean", group_name: str = "main"
+    ) -> None:
+        """Appends to a group, making it if need be. The arguments are the constructor's."""
+        self._hyperedges.add(group_name, e_list, e_weight, merge_op)
+        self._clear_cache(group_name)
+
+    @untraced
+    def add_hyperedges_from_feature_kNN(
+        self, feature: Any, k: int, group_name: str = "main"
+    ) -> None:
+        """Adds the hyperedges of ``from_feature_kNN``."""
+        self._check_size(len(feature), "the features")
+        self._add_csr(group_name, *nearest(feature, k))
+
+    @untraced
+    def add_hyperedges_from_graph(self, graph: Any, group_name: str = "main") -> None:
+        """Adds the hyperedges of ``from_graph``."""
+        self._check_size(sources.graph_size(graph), "the graph")
+        self.add_hyperedges(graph.e[0], graph.e[1], group_name=group_name)
+
+    @untraced
+    def add_hyperedges_from_graph_kHop(
+        self, graph: Any, k: int, only_kHop: bool = False, group_name: str = "main"
+    ) -> None:
+        """Adds the hyperedges of ``from_graph_kHop``."""
+        self._check_size(sources.graph_size(graph), "the graph")
+        self._add_csr(group_name, *sources.k_hop(graph, k, only_kHop))
+
+    @untraced
+    def add_hyperedges_from_bigraph(
+        self, bigraph: Any, U_as_vertex: bool = False, group_name: str = "main"
+    ) -> None:
+        """Adds the hyperedges of ``from_bigraph``."""
+        num_v, csr = sources.bipartite(bigraph, U_as_vertex)
+        self._check_size(num_v, f"side {'U' if U_as_vertex else 'V'} of the bipartite graph")
+        self._add_csr(group_name, *csr)
+
+    def _check_size(self, num_v: int, source: str) -> None:
+        if num_v != self.num_v:
+            raise ValueError(
+                f"there are {num_v} vertices in {source}, but {self.num_v} in the hypergraph"
+            )
+
+    def _add_csr(self, group_name: str, indptr: Any, indices: Any) -> None:
+        self._hyperedges.add_csr(group_name, indptr, indices)
+        self._clear_cache(group_name)
+
+    @untraced
+    def remove_hyperedges(self, e_list: Any, group_name: str | None = None) -> None:
+        """Removes every copy of these hyperedges from one group, or from all."""
+        self._hyperedges.remove(group_name, e_list)
+        self._clear_cache(group_name)
+
+    @untraced
+    def remove_group(self, group_name: str) -> None:
+        """Removes a group, if there is one of that name."""
+        self._hyperedges.discard(group_name)
+        self._clear_cache(group_name)
+
+    @untraced
+    def clear(self) -> None:
+        """Removes all hyperedges, and sets the vertex weights to 1."""
+        self._hold(Groups(self.num_v, {}, self._hyperedges.merge), None)
+
+    # Deriving. As in dhg, the results are plain Hypergraphs even for a subclass.
+
+    @untraced
+    def clone(self) -> "Hypergraph":
+        """An independent copy. It shares the immutable arrays, and so their plans."""
+        return Hypergraph.from_dhg(self)
+
+    @untraced
+    def drop_hyperedges(self, drop_rate: float, ord: str = "uniform") -> "Hypergraph":
+        """A copy that loses each hyperedge with this probability, drawn from ``random``."""
+        groups = derive.dropped(self._hyperedges, self._hyperedges.names, drop_rate, ord)
+        return assemble(Hypergraph, groups, self._vertex_weights())
+
+    @untraced
+    def drop_hyperedges_of_group(
+        self, group_name: str, drop_rate: float, ord: str = "uniform"
+    ) -> "Hypergraph":
+        """``drop_hyperedges`` that leaves the other groups whole."""
+        self._hyperedges.check(group_name)
+        groups = derive.dropped(self._hyperedges, [group_name], drop_rate, ord)
+        return assemble(Hypergraph, groups, self._vertex_weights())
+
+    @untraced
+    def subgraph(self, v_list: Any, keep_edges_with_only_one_nodes: bool = True) -> "Hypergraph":
+        """The hypergraph on these vertices, renumbered in ascending order.
+
+        Hyperedges that become equal merge and keep the last weight, unless ``merge`` is off.
+        """
+        vertices = np.unique(derive.vertex_ids(v_list, self.num_v, "v_list"))
+        if vertices.size == 0:
+            raise ValueError("v_list must name at least one vertex")
+        least, weights = 1 if keep_edges_with_only_one_nodes else 2, self._vertex_weights()
+        groups = derive.induced(self._hyperedges, vertices, least)
+        return assemble(Hypergraph, groups, None if weights is None else weights[vertices])
+
+    # Storing and showing
+
+    @property
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the hypergraph in dhg's form, with any vertex weights and ``merge=False``."""
+        return state.to_dict(self._hyperedges, self._vertex_weights())
+
+    @staticmethod
+    @untraced
+    def from_state_dict(state_dict: dict[str, Any]) -> "Hypergraph":
+        """Reads a ``state_dict`` of rhgnn's or dhg's."""
+        return assemble(Hypergraph, *state.from_dict(state_dict))
+
+    def save(self, file_path: files.FilePath) -> None:
+        """Writes a file that dhg opens too. A failure leaves an earlier file as it was."""
+        files.write(file_path, self.state_dict)
+
+    @staticmethod
+    def load(file_path: files.FilePath) -> "Hypergraph":
+        """Opens a file that rhgnn or dhg saved, without running code from it."""
+        kind, state_dict = files.read(file_path)
+        if kind != "Hypergraph":
+            raise ValueError(f"{file_path} holds a {kind}, not a Hypergraph")
+        return Hypergraph.from_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = {key: value for key, value in vars(self).items() if key not in self._derived}
+        slots = {name: getattr(self, name) for name in _slots(type(self)) if hasattr(self, name)}
+        packed = state.pack(self._hyperedges, self._vertex_weights())
+        return {**packed, "attributes": attributes, "slots": slots}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        if state.FORMAT_KEY in stored:
+            self._hold(*state.unpack(stored))
+            vars(self).update(stored["attributes"])
+            for name, value in stored["slots"].items():
+                object.__setattr__(self, name, value)
+        elif "_raw_groups" in stored:  # a subclass, pickled when its base was dhg's
+            own = ("num_v", "raw_groups", "v_weight")
+            attributes = dict(stored)
+            contents = state.from_dict({key: attributes.pop(f"_{key}", None) for key in own})
+            vars(self).update(attributes)
+            self._hold(*contents)
+        else:  # from a subclass's own __getstate__
+            vars(self).update(stored)
+
+    def draw(self, *args: Any, **kwargs: Any) -> None:
+        """Draws with dhg, and takes the arguments of ``dhg.Hypergraph.draw``."""
+        _dhg.require("Hypergraph.draw")
+        self.to_dhg().draw(*args, **kwargs)
 
 
-def _build(
-    num_v: int, indptr: Any, indices: Any, e_weight: Any, merge_op: str, merge: bool
-) -> Structure:
-    arrays.merge_code(merge_op)
-    indptr, indices = arrays.normalise(num_v, indptr, indices)
-    weights = arrays.weights(e_weight, indptr.size - 1, "e_weight", "hyperedge")
-    if merge:
-        indptr, indices, weights = arrays.merge(indptr, indices, weights, merge_op)
-    return Structure.of(num_v, indptr, indices, weights)
+def _slots(kind: type) -> list[str]:
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    return [name for name, value in members if isinstance(value, types.MemberDescriptorType)]
+
+
+def assemble(kind: type[Kind], groups: Groups, v_weight: arrays.Weights | None) -> Kind:
+    """A hypergraph that takes over checked contents."""
+    hg = kind.__new__(kind)
+    hg._hold(groups, v_weight)
+    return hg
+
+
+def load_structure(file_path: files.FilePath) -> Any:
+    """Opens a saved hypergraph, or with dhg one of its graphs, without running code from it."""
+    kind, state_dict = files.read(file_path)
+    if kind == "Hypergraph":
+        return Hypergraph.from_state_dict(state_dict)
+    if kind not in ("Graph", "DiGraph", "BiGraph"):
+        raise ValueError(f"{file_path} holds a {kind}, which is none of dhg's structures")
+    return getattr(_dhg.require(f"loading a {kind}"), kind).from_state_dict(state_dict)
+
+
+def groups_of(hg: Any) -> Groups:
+    """The groups of an ``rhgnn.Hypergraph`` or a ``dhg.Hypergraph``, to read only."""
+    return hg._hyperedges if isinstance(hg, Hypergraph) else foreign.groups_of(hg)
 
 
 def structure_of(hg: Any) -> Structure:
-    """The Structure that a layer runs on."""
-    if not isinstance(hg, Hypergraph):
-        raise TypeError(f"expected an rhgnn.Hypergraph, not {type(hg).__name__}")
-    return hg._structure
+    """The Structure that a layer runs on. It is the same object until the hypergraph changes."""
+    return groups_of(hg).whole().structure

@@ -21,6 +21,11 @@ _SIGNATURES = {
     "normalise": "iiiipppp",
     "from_pairs": "iiipppp",
     "merge": "iiipppp",
+    "replay": "iippppp",
+    "centre": "iiiipppp",
+    "nearest": "iiiiiiidpppp",
+    "sample": "piiipppp",
+    "read_sample": "ppppp",
     "graph": "iiippppp",
     "active": "pp",
     "ends": "ppp",
@@ -39,6 +44,9 @@ _SIGNATURES = {
     "features": "iiiiiipppipp",
     "project_scratch": "ipip",
     "project": "iipiiippp",
+    "extremes": "ippp",
+    "link": "pippp",
+    "read_links": "pppp",
 }
 _TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
 
@@ -47,7 +55,7 @@ class Library:
     """One Go runtime. Its handles mean nothing to another."""
 
     def __init__(self, path: Path, openmp: int | None) -> None:
-        shared = ctypes.CDLL(str(path))
+        shared = self.shared = ctypes.CDLL(str(path))
         self._exports: dict[str, Callable[..., int | None]] = {}
         for name, letters in _SIGNATURES.items():
             export = getattr(shared, f"rh_{name}")

@@ -1,0 +1,63 @@
+"""Makes smaller hypergraphs out of larger ones."""
+
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._aggregate import check_rate
+from .._structure import Structure
+from . import arrays
+from .groups import Groups, Name
+
+
+def dropped(groups: Groups, names: list[Name], drop_rate: float, order: str) -> Groups:
+    """Draws as dhg does, so that a seeded script drops the same hyperedges."""
+    if order != "uniform":
+        raise ValueError(f'ord must be "uniform", not {order!r}')
+    check_rate(drop_rate)
+    structures = groups.structures()
+    for name in names:
+        structure = structures[name]
+        draws = np.fromiter(iter(random.random, None), np.float64, structure.num_e)
+        rows = arrays.select(structure.arrays(), draws > float(drop_rate))
+        structures[name] = Structure.of(groups.num_v, *rows)
+    return Groups(groups.num_v, structures, groups.merge)
+
+
+def vertex_ids(vertices: Any, num_v: int, name: str) -> arrays.Ids:
+    """A checked copy of a collection of vertices, or the vertices of a boolean mask."""
+    if isinstance(vertices, Iterable) and not isinstance(vertices, np.ndarray | torch.Tensor):
+        vertices = list(vertices)
+    given = arrays.as_numpy(vertices, name)
+    if given.dtype == np.bool_:
+        if given.shape != (num_v,):
+            raise ValueError(f"{name} is a mask of shape {given.shape}, for {num_v} vertices")
+        given = np.flatnonzero(given)
+    ids = arrays.id_array(given, name)
+    outside = ids[(ids < 0) | (ids >= num_v)]
+    if outside.size:
+        raise ValueError(
+            f"{name} contains vertex {outside[0]}, but the hypergraph has vertices 0..{num_v - 1}"
+        )
+    return ids.astype(np.int32)
+
+
+def induced(groups: Groups, vertices: arrays.Ids, least: int) -> Groups:
+    """Cuts hyperedges down to ascending vertices, keeping those with ``least`` distinct ones."""
+    structures = {}
+    for name, structure in groups.structures().items():
+        indptr, indices, weights = structure.arrays()
+        inside = np.isin(indices, vertices)
+        members = vertices.searchsorted(indices[inside]).astype(np.int32)
+        indptr = arrays.pointers_of(inside)[indptr]
+        kept = indptr[1:] > indptr[:-1]
+        if least == 2:
+            kept[kept] = members[indptr[:-1][kept]] != members[indptr[1:][kept] - 1]
+        rows = arrays.select((indptr, members, weights), kept)
+        if groups.merge:
+            rows = arrays.replay(*rows, np.full(rows[2].size, arrays.REPLACE, np.int8))
+        structures[name] = Structure.of(vertices.size, *rows)
+    return Groups(vertices.size, structures, groups.merge)

@@ -1,0 +1,44 @@
+"""Reads a ``dhg.Hypergraph``, once for as long as it stays unchanged."""
+
+import sys
+from typing import Any
+
+from . import state
+from .groups import Groups
+from .tracing import untraced
+
+_KEY = "rhgnn"
+
+
+class _Reading:
+    """Kept in the hypergraph's ``cache``, which dhg empties on every change."""
+
+    def __init__(self, hg: Any) -> None:
+        self.groups = state.from_dict({"num_v": hg.num_v, "raw_groups": hg._raw_groups})[0]
+        self.num_e = self.groups.total()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle of dhg's hypergraph must still open where rhgnn is absent.
+        return tuple, ()
+
+
+def is_dhg_hypergraph(hg: Any) -> bool:
+    return "dhg" in sys.modules and isinstance(hg, sys.modules["dhg"].Hypergraph)
+
+
+def groups_of(hg: Any) -> Groups:
+    """The groups of a ``dhg.Hypergraph``, which the caller may not change."""
+    cache = getattr(hg, "cache", None)
+    reading = cache.get(_KEY) if isinstance(cache, dict) else None
+    # A shallow copy shares its hyperedges with a hypergraph that has another cache.
+    if isinstance(reading, _Reading) and reading.num_e == hg.num_e:
+        return reading.groups
+    return _read(hg)
+
+
+@untraced
+def _read(hg: Any) -> Groups:
+    if not is_dhg_hypergraph(hg):
+        raise TypeError(f"expected an rhgnn.Hypergraph or a dhg one, not {type(hg).__name__}")
+    reading = hg.cache[_KEY] = _Reading(hg)
+    return reading.groups

@@ -1,0 +1,184 @@
+"""A Hypergraph's message passing, over all hyperedges or over one group."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _aggregate
+from .._aggregate import Hop
+from .groups import Groups, View
+
+_STEPS = [
+    f"{hop}{step}{twin}"
+    for hop in ("v2e", "e2v")
+    for step in ("", "_aggregation", "_update")
+    for twin in ("", "_of_group")
+]
+
+
+def _hop(
+    view: View, x: Tensor, to_edges: bool, aggr: str, values: Tensor | None, drop_rate: float
+) -> Tensor:
+    return _aggregate.hop(view.structure, x, to_edges, aggr, view.reordered(values), drop_rate)
+
+
+def _v2e(
+    view: View, x: Tensor, aggr: str, values: Tensor | None, e_weight: Tensor | None,
+    drop_rate: float,
+) -> Tensor:  # fmt: skip
+    return _aggregate.v2e(view.structure, x, aggr, view.reordered(values), e_weight, drop_rate)
+
+
+def _step(
+    aggr: str, drop_rate: float, own_aggr: str | None, values: Tensor | None, own_rate: float | None
+) -> Hop:
+    return Hop(
+        aggr if own_aggr is None else own_aggr, values, drop_rate if own_rate is None else own_rate
+    )
+
+
+def _v2v(view: View, x: Tensor, first: Hop, e_weight: Tensor | None, second: Hop) -> Tensor:
+    if len(view.parts) > 1:
+        first = Hop(first.aggr, view.reordered(first.values), first.drop_rate)
+        second = Hop(second.aggr, view.reordered(second.values), second.drop_rate)
+    return _aggregate.v2v(view.structure, x, first, e_weight, second)
+
+
+class Messages:
+    """The methods of Hypergraph that take features.
+
+    ``aggr`` is ``"mean"``, ``"sum"``, ``"softmax_then_sum"`` or ``"max"``. ``v2e_weight`` and
+    ``e2v_weight`` have a value per incidence, in the order of ``v2e_src``. ``drop_rate`` zeroes
+    incidences on every call, and rescales nothing. An ``_of_group`` method acts as if the
+    hypergraph had only that group.
+    """
+
+    _hyperedges: Groups
+    # Steps are fused, unless a subclass replaces one and so expects it to be called.
+    _has_own_steps = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._has_own_steps = any(getattr(cls, s) is not getattr(Messages, s) for s in _STEPS)
+
+    def smoothing(self, X: Tensor, L: Tensor, lamb: float) -> Tensor:
+        """X + lamb · L X."""
+        return X + lamb * torch.sparse.mm(L.to(X.dtype), X)
+
+    def smoothing_with_HGNN(self, X: Tensor, drop_rate: float = 0.0) -> Tensor:
+        """Dv^-½ H W De^-1 Hᵀ Dv^-½ X."""
+        return _aggregate.smooth(self._hyperedges.whole().structure, X, drop_rate)
+
+    def smoothing_with_HGNN_of_group(
+        self, group_name: str, X: Tensor, drop_rate: float = 0.0
+    ) -> Tensor:
+        return _aggregate.smooth(self._hyperedges.view(group_name).structure, X, drop_rate)
+
+    def v2e_aggregation(
+        self, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
+        drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        """Aggregates vertices into hyperedges."""
+        return _hop(self._hyperedges.whole(), X, True, aggr, v2e_weight, drop_rate)
+
+    def v2e_aggregation_of_group(
+        self, group_name: str, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
+        drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        return _hop(self._hyperedges.view(group_name), X, True, aggr, v2e_weight, drop_rate)
+
+    def v2e_update(self, X: Tensor, e_weight: Tensor | None = None) -> Tensor:
+        """Multiplies by the given hyperedge weights, or by the stored ones."""
+        return _aggregate.weigh(self._hyperedges.whole().structure, X, e_weight)
+
+    def v2e_update_of_group(
+        self, group_name: str, X: Tensor, e_weight: Tensor | None = None
+    ) -> Tensor:
+        return _aggregate.weigh(self._hyperedges.view(group_name).structure, X, e_weight)
+
+    def v2e(
+        self, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
+        e_weight: Tensor | None = None, drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        """``v2e_aggregation`` and then ``v2e_update``."""
+        if self._has_own_steps:
+            y = self.v2e_aggregation(X, aggr, v2e_weight, drop_rate=drop_rate)
+            return self.v2e_update(y, e_weight)
+        return _v2e(self._hyperedges.whole(), X, aggr, v2e_weight, e_weight, drop_rate)
+
+    def v2e_of_group(
+        self, group_name: str, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
+        e_weight: Tensor | None = None, drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        if self._has_own_steps:
+            y = self.v2e_aggregation_of_group(group_name, X, aggr, v2e_weight, drop_rate=drop_rate)
+            return self.v2e_update_of_group(group_name, y, e_weight)
+        return _v2e(self._hyperedges.view(group_name), X, aggr, v2e_weight, e_weight, drop_rate)
+
+    def e2v_aggregation(
+        self, X: Tensor, aggr: str = "mean", e2v_weight: Tensor | None = None,
+        drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        """Aggregates hyperedges into vertices."""
+        return _hop(self._hyperedges.whole(), X, False, aggr, e2v_weight, drop_rate)
+
+    def e2v_aggregation_of_group(
+        self, group_name: str, X: Tensor, aggr: str = "mean", e2v_weight: Tensor | None = None,
+        drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        return _hop(self._hyperedges.view(group_name), X, False, aggr, e2v_weight, drop_rate)
+
+    def e2v_update(self, X: Tensor) -> Tensor:
+        """Returns X."""
+        return X
+
+    def e2v_update_of_group(self, group_name: str, X: Tensor) -> Tensor:
+        self._hyperedges.check(group_name)
+        return X
+
+    def e2v(
+        self, X: Tensor, aggr: str = "mean", e2v_weight: Tensor | None = None,
+        drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        """``e2v_aggregation`` and then ``e2v_update``."""
+        return self.e2v_update(self.e2v_aggregation(X, aggr, e2v_weight, drop_rate=drop_rate))
+
+    def e2v_of_group(
+        self, group_name: str, X: Tensor, aggr: str = "mean", e2v_weight: Tensor | None = None,
+        drop_rate: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        y = self.e2v_aggregation_of_group(group_name, X, aggr, e2v_weight, drop_rate=drop_rate)
+        return self.e2v_update_of_group(group_name, y)
+
+    def v2v(
+        self, X: Tensor, aggr: str = "mean", drop_rate: float = 0.0, v2e_aggr: str | None = None,
+        v2e_weight: Tensor | None = None, v2e_drop_rate: float | None = None,
+        e_weight: Tensor | None = None, e2v_aggr: str | None = None,
+        e2v_weight: Tensor | None = None, e2v_drop_rate: float | None = None,
+    ) -> Tensor:  # fmt: skip
+        """``v2e`` and then ``e2v``."""
+        first = _step(aggr, drop_rate, v2e_aggr, v2e_weight, v2e_drop_rate)
+        second = _step(aggr, drop_rate, e2v_aggr, e2v_weight, e2v_drop_rate)
+        if self._has_own_steps:
+            y = self.v2e(X, first.aggr, v2e_weight, e_weight, drop_rate=first.drop_rate)
+            return self.e2v(y, second.aggr, e2v_weight, drop_rate=second.drop_rate)
+        return _v2v(self._hyperedges.whole(), X, first, e_weight, second)
+
+    def v2v_of_group(
+        self, group_name: str, X: Tensor, aggr: str = "mean", drop_rate: float = 0.0,
+        v2e_aggr: str | None = None, v2e_weight: Tensor | None = None,
+        v2e_drop_rate: float | None = None, e_weight: Tensor | None = None,
+        e2v_aggr: str | None = None, e2v_weight: Tensor | None = None,
+        e2v_drop_rate: float | None = None,
+    ) -> Tensor:  # fmt: skip
+        first = _step(aggr, drop_rate, v2e_aggr, v2e_weight, v2e_drop_rate)
+        second = _step(aggr, drop_rate, e2v_aggr, e2v_weight, e2v_drop_rate)
+        if self._has_own_steps:
+            y = self.v2e_of_group(
+                group_name, X, first.aggr, v2e_weight, e_weight, drop_rate=first.drop_rate
+            )
+            return self.e2v_of_group(
+                group_name, y, second.aggr, e2v_weight, drop_rate=second.drop_rate
+            )
+        return _v2v(self._hyperedges.view(group_name), X, first, e_weight, second)

@@ -1,0 +1,102 @@
+"""Reads hyperedges out of graphs, incidence matrices and PyG indices, as CSR arrays."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from . import arrays
+from .matrices import coo
+
+Csr = tuple[arrays.Ids, arrays.Ids]
+
+
+def _require(source: Any, kind: str, *members: str) -> None:
+    if not all(hasattr(source, member) for member in members):
+        raise TypeError(f"expected a {kind}, not {type(source).__name__}")
+
+
+def graph_size(graph: Any) -> int:
+    _require(graph, "dhg.Graph", "num_v", "e")
+    return graph.num_v
+
+
+def k_hop(graph: Any, k: int, only_k: bool) -> Csr:
+    """Each vertex with the ends of its walks of up to k steps, or of exactly k."""
+    num_v = graph_size(graph)
+    if arrays.count(k, "k") < 1:
+        raise ValueError("k must be at least 1")
+
+    def pattern(*places: torch.Tensor) -> torch.Tensor:
+        both = torch.cat(places, 1)
+        return coo(both, torch.ones(both.shape[1], device="cpu"), (num_v, num_v)).coalesce()
+
+    loops = torch.arange(num_v, device="cpu").repeat(2, 1)
+    links = graph.A._indices().cpu()
+    reached = step = pattern(links) if only_k else pattern(links, loops)
+    for _ in range(k - 1):
+        before, reached = reached, pattern(torch.sparse.mm(reached, step)._indices())
+        if torch.equal(before._indices(), reached._indices()):
+            break
+    centres, members = pattern(reached._indices(), loops)._indices()
+    return arrays.from_pairs(num_v, num_v, members, centres)
+
+
+def bipartite(bigraph: Any, u_as_vertex: bool) -> tuple[int, Csr]:
+    """One side's size, and the neighbours of each linked vertex of the other side."""
+    _require(bigraph, "dhg.BiGraph", "num_u", "num_v", "e")
+    u, v = arrays.flatten(bigraph.e[0])[1].reshape(-1, 2).T
+    sides = (bigraph.num_u, bigraph.num_v, u, v)
+    swapped = (bigraph.num_v, bigraph.num_u, v, u)
+    num_v, num_e, vertices, edges = sides if u_as_vertex else swapped
+    indptr, indices = arrays.from_pairs(num_v, num_e, vertices, edges)
+    return num_v, (np.unique(indptr), indices)
+
+
+def hyperedge_index(index: Any, num_v: int | None, num_e: int | None) -> tuple[int, Csr]:
+    table = arrays.as_numpy(index, "hyperedge_index")
+    if table.ndim != 2 or len(table) != 2:
+        raise ValueError(f"hyperedge_index must have shape (2, incidences), not {table.shape}")
+    vertices, edges = (arrays.id_array(row, "hyperedge_index") for row in table)
+    num_v = arrays.count(int(vertices.max(initial=-1)) + 1 if num_v is None else num_v, "num_v")
+    num_e = arrays.count(int(edges.max(initial=-1)) + 1 if num_e is None else num_e, "num_e")
+    return num_v, arrays.from_pairs(num_v, num_e, vertices, edges)
+
+
+def incidence_matrix(matrix: Any) -> tuple[int, Csr]:
+    """Reads a vertices × hyperedges matrix of counts."""
+    if not isinstance(matrix, torch.Tensor) and not hasattr(matrix, "tocoo"):
+        matrix = arrays.as_numpy(matrix, "the incidence matrix")
+    if len(matrix.shape) != 2:
+        raise ValueError(f"an incidence matrix has 2 dimensions, not shape {tuple(matrix.shape)}")
+    num_v, num_e = (arrays.count(size, "a side of the incidence matrix") for size in matrix.shape)
+    vertices, edges, values = _entries(matrix)
+    if values.dtype.kind not in "iufb":
+        raise TypeError(f"an incidence matrix must hold real numbers, not {values.dtype}")
+    counts = values.astype(np.float64)
+    valid = (counts >= 0) & (counts <= arrays.LIMIT) & (counts == np.floor(counts))
+    if not valid.all():
+        bad = np.argmin(valid)
+        raise ValueError(
+            f"entry ({vertices[bad]}, {edges[bad]}) of the incidence matrix is {values[bad]}, "
+            "not a count. Build from H != 0, and pass such values as v2e_weight or e2v_weight."
+        )
+    repeats = counts.astype(np.int64)
+    arrays.count(repeats.sum(), "the number of incidences")
+    return num_v, arrays.from_pairs(num_v, num_e, vertices.repeat(repeats), edges.repeat(repeats))
+
+
+def _entries(matrix: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    if isinstance(matrix, torch.Tensor):
+        entries = matrix.detach().cpu().to_sparse_coo().coalesce()
+        if entries.dense_dim():
+            entries = entries.to_dense().to_sparse_coo()
+        vertices, edges = entries.indices().numpy()
+        return vertices, edges, arrays.as_numpy(entries.values(), "the incidence matrix")
+    if isinstance(matrix, np.ndarray):
+        vertices, edges = matrix.nonzero()
+        return vertices, edges, matrix[vertices, edges]
+    entries = matrix.tocoo(copy=True)
+    entries.sum_duplicates()
+    return entries.row, entries.col, entries.data

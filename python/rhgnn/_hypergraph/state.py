@@ -1,0 +1,104 @@
+"""The two stored forms of a hypergraph: dhg's ``state_dict``, and the compact one of pickles.
+
+Both hold only built-in types. Whatever has been written must stay readable: add a format number
+for a change that an older release would misread, and keep the readers of the earlier ones.
+"""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._structure import Structure
+from . import arrays
+from .groups import Groups, checked_rows
+from .members import vertex_weights
+
+FORMAT_KEY, FORMAT = "rhgnn_format", 1
+
+Contents = tuple[Groups, arrays.Weights | None]  # hyperedges, and vertex weights
+
+
+def check_format(stored: Mapping[str, Any]) -> None:
+    """What dhg wrote has no format number."""
+    number = stored.get(FORMAT_KEY, FORMAT)
+    if type(number) is not int or number > FORMAT:
+        raise ValueError(
+            f"this hypergraph is stored in format {number!r}, but this release of rhgnn reads "
+            f"formats up to {FORMAT}. Upgrade rhgnn to open it."
+        )
+
+
+def _raw_group(structure: Structure) -> dict[tuple[Any, ...], dict[str, float]]:
+    """Later copies of a hyperedge get a third part in their key, which dhg's matrices ignore."""
+    indptr, indices, weights = structure.arrays()
+    group: dict[tuple[Any, ...], dict[str, float]] = {}
+    copies: collections.Counter[tuple[int, ...]] = collections.Counter()
+    for members, weight in zip(arrays.tuples(indptr, indices), weights.tolist(), strict=True):
+        key: tuple[Any, ...] = (members, members)
+        if key in group:
+            copies[members] += 1
+            key = (*key, copies[members])
+        group[key] = {"w_e": weight}
+    return group
+
+
+def to_dict(groups: Groups, v_weight: arrays.Weights | None) -> dict[str, Any]:
+    raw = {name: _raw_group(structure) for name, structure in groups.structures().items()}
+    extras: dict[str, Any] = {} if groups.merge else {"merge": False}
+    if v_weight is not None and (v_weight != 1).any():
+        extras["v_weight"] = v_weight.tolist()
+    if extras:
+        extras[FORMAT_KEY] = FORMAT
+    return {"num_v": groups.num_v, "raw_groups": raw, **extras}
+
+
+def from_dict(state: Any) -> Contents:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"a state_dict must be a dict, not {type(state).__name__}")
+    check_format(state)
+    try:
+        num_v = arrays.count(state["num_v"], "num_v")
+        lists = {
+            name: ([key[0] for key in group], [content["w_e"] for content in group.values()])
+            for name, group in state["raw_groups"].items()
+        }
+    except (LookupError, AttributeError, TypeError) as error:
+        raise ValueError(f"this is not the state_dict of a hypergraph: {error!r}") from None
+    structures, merge = {}, bool(state.get("merge", True))
+    for name, (edges, weights) in lists.items():
+        rows = checked_rows(num_v, *arrays.flatten(edges), weights)
+        structures[name] = Structure.of(num_v, *rows)
+    return Groups(num_v, structures, merge), vertex_weights(state.get("v_weight"), num_v)
+
+
+_DTYPES = {"indptr": "<i4", "indices": "<i4", "weights": "<f8"}
+
+
+def pack(groups: Groups, v_weight: arrays.Weights | None) -> dict[str, Any]:
+    """Bytes rather than arrays, as NumPy's pickles name its private modules."""
+    packed = {
+        name: {
+            key: np.asarray(array, dtype).tobytes()
+            for (key, dtype), array in zip(_DTYPES.items(), structure.arrays(), strict=True)
+        }
+        for name, structure in groups.structures().items()
+    }
+    return {
+        FORMAT_KEY: FORMAT,
+        "num_v": groups.num_v,
+        "merge": groups.merge,
+        "groups": packed,
+        "v_weight": None if v_weight is None else v_weight.astype("<f8", copy=False).tobytes(),
+    }
+
+
+def unpack(state: Mapping[str, Any]) -> Contents:
+    check_format(state)
+    num_v, structures = arrays.count(state["num_v"], "num_v"), {}
+    for name, group in state["groups"].items():
+        stored = (np.frombuffer(group[key], dtype) for key, dtype in _DTYPES.items())
+        structures[name] = Structure.of(num_v, *checked_rows(num_v, *stored))
+    v_weight = None if state["v_weight"] is None else np.frombuffer(state["v_weight"], "<f8")
+    return Groups(num_v, structures, state["merge"]), vertex_weights(v_weight, num_v)
