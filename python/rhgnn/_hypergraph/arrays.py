@@ -193,7 +193,10 @@ def _first(kept: int, indptr: Ids, indices: Ids, e_weight: Weights) -> Rows:
     if kept == e_weight.size:
         return indptr, indices, e_weight
     merged = weights(e_weight[:kept], kept, "the merged e_weight", "hyperedge")
-    return indptr[: kept + 1].copy(), indices[: indptr[kept]].copy(), merged
+    members = indices[: indptr[kept]]
+    if 2 * members.size < indices.size:  # a view would hold on to mostly unused memory
+        members = members.copy()
+    return indptr[: kept + 1].copy(), members, merged
 
 
 def pointers_of(sizes: NDArray[Any]) -> Ids:
