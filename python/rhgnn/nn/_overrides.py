@@ -12,7 +12,7 @@ HOPS = frozenset(
     | {"v2e_src", "v2e_dst", "e2v_src", "e2v_dst", *_MATRICES}
 )
 
-_STOCK = ("rhgnn.", "dhg.structure.hypergraphs.", "dhg.structure.base", "builtins")
+_STOCK = ("rhgnn.", "dhg.structure.hypergraphs.", "dhg.structure.base.", "builtins.")
 
 
 def is_overridden(hg: Any, names: frozenset[str]) -> bool:
@@ -23,7 +23,7 @@ def is_overridden(hg: Any, names: frozenset[str]) -> bool:
     if type(hg) is Hypergraph:
         return False
     for kind in type(hg).__mro__:
-        if not kind.__module__.startswith(_STOCK):
+        if not f"{kind.__module__}.".startswith(_STOCK):
             for name in kind.__dict__:
                 if name in names:
                     return True
