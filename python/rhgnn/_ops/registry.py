@@ -57,7 +57,11 @@ def define(
     )
 
     def call(*args: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_observed(args):
+        if torch.compiler.is_compiling():
+            return op(*args)
+        if _is_observed(args):
+            if torch.autograd.forward_ad._current_level >= 0:
+                raise NotImplementedError("rhgnn has no forward-mode derivatives, as for jvp")
             return op(*args)
         # Without a Function, forward-mode AD would lose the tangent in silence.
         tracked = torch.autograd.forward_ad._current_level >= 0
