@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 import rhgnn
 
 LAYERS = ["HGNNConv", "HGNNPConv", "UniGCNConv", "UniSAGEConv", "UniGINConv", "UniGATConv"]
-MODELS = ["HGNN", "HGNNP", "UniGCN", "UniSAGE", "UniGIN", "UniGAT"]
+LAYERS += ["HNHNConv"]
+MODELS = ["HGNN", "HGNNP", "UniGCN", "UniSAGE", "UniGIN", "UniGAT", "HNHN"]
 OPTIONS = {"UniGINConv": {"eps": 0.3, "train_eps": True}, "UniGIN": {"eps": 0.3}}
 OPTIONS["UniGAT"] = {"num_heads": 3}
 
@@ -23,6 +24,7 @@ def assert_same_step(ours, theirs, x, our_graph, their_graph, rounds=2):
         for module, graph in ((ours, our_graph), (theirs, their_graph)):
             module.zero_grad()
             own = x.detach().clone().requires_grad_(x.requires_grad)
+            torch.manual_seed(0)
             y = module(own, *graph)
             y.backward(torch.randn(y.shape, generator=torch.Generator().manual_seed(1)))
             grads = {name: p.grad for name, p in module.named_parameters() if p.grad is not None}
@@ -127,11 +129,15 @@ def test_gradcheck_to_second_order(name, num_e, width, out):
 
 
 @pytest.mark.parametrize("depth", [1, 2, 4])
-@pytest.mark.parametrize("name", [*MODELS, "HGCN"])
+@pytest.mark.parametrize("name", [*MODELS, "HGCN", "HyperGCN"])
 def test_num_layers(name, depth):
     net = getattr(rhgnn.models, name)(5, 6, 3, num_layers=depth, **OPTIONS.get(name, {}))
     heads = 3 if name == "UniGAT" else 1
-    weights = [key for key in net.state_dict() if key.endswith(("theta.weight", "lin.weight"))]
+    weights = [
+        key
+        for key in net.state_dict()
+        if key.endswith(("theta.weight", "v2e.weight", "lin.weight"))
+    ]
     assert len(weights) == heads * (depth - 1) + 1
     assert net(torch.rand(40, 5), rhgnn.Hypergraph(40, *random_edges(0))).shape == (40, 3)
     with pytest.raises(ValueError, match="num_layers"):
