@@ -71,8 +71,10 @@ format: $(INSTALLED) $(GOLANGCI)
 	$(BIN)/ruff format .
 	$(GOLANGCI) fmt ./...
 
+# With ARGS, only the main benchmark runs: the drop-in one has options of its own.
 bench: $(INSTALLED) lib dgl
 	PYTHONPATH=python $(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,PYTHONPATH=python $(BIN)/python -m benchmarks.dropin)
 
 # Writes the last `make bench` into docs/performance.md and its chart.
 bench-report: $(INSTALLED)
