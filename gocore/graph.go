@@ -75,7 +75,7 @@ func program[T Float](team Team, g *Graph, c Code) (*plan.Program[T], error) {
 		if g.planners[s] == nil {
 			g.planners[s] = plan.NewPlanner(g.Graph, s)
 		}
-		if g.Incidences() > 1<<16 && m.Hops != plan.Stay {
+		if m.Hops != plan.Stay && (g.Incidences() > 1<<20 || g.Incidences() > 1<<16 && s != plan.Plain) {
 			// Otherwise planning's garbage would add to the peak of a training step.
 			defer debug.FreeOSMemory()
 		}

@@ -32,6 +32,9 @@ func (c CSR) RowAt(k int) int { return sort.SearchInts(c.Ptr[:c.Rows()], k) }
 
 // Transpose lists, for each id below cols, the rows that hold it, in order.
 func (c CSR) Transpose(cols int) CSR {
+	if cols > 1<<bandBits && len(c.Idx) > 1<<22 {
+		return c.transposeInBands(cols)
+	}
 	t := CSR{Ptr: make([]int, cols+2), Idx: make([]int32, len(c.Idx))}
 	for _, id := range c.Idx {
 		t.Ptr[int(id)+2]++
@@ -47,6 +50,48 @@ func (c CSR) Transpose(cols int) CSR {
 		}
 	}
 	t.Ptr = t.Ptr[:cols+1]
+	return t
+}
+
+// bandBits makes a band of ids few enough for their rows' ends to stay in cache.
+const bandBits = 13
+
+// transposeInBands sorts the entries by band and then within each band, so that
+// neither pass writes all over a large array.
+func (c CSR) transposeInBands(cols int) CSR {
+	const width = 1 << bandBits
+	ends := make([]int, cols/width+2)
+	for _, id := range c.Idx {
+		ends[id/width+1]++
+	}
+	for b := 1; b < len(ends); b++ {
+		ends[b] += ends[b-1]
+	}
+	t := CSR{Ptr: make([]int, 1, cols+1), Idx: make([]int32, len(c.Idx))}
+	offsets := make([]uint16, len(c.Idx))
+	for r := range c.Rows() {
+		for _, id := range c.Row(r) {
+			at := &ends[id/width]
+			t.Idx[*at], offsets[*at] = int32(r), uint16(id%width)
+			*at++
+		}
+	}
+	var rows []int32
+	for b, begin := 0, 0; b*width < cols; b, begin = b+1, ends[b] {
+		var next [width]int
+		for _, offset := range offsets[begin:ends[b]] {
+			next[offset]++
+		}
+		for i := range min(width, cols-b*width) {
+			start := t.Ptr[len(t.Ptr)-1]
+			t.Ptr, next[i] = append(t.Ptr, start+next[i]), start
+		}
+		rows = append(rows[:0], t.Idx[begin:ends[b]]...)
+		for k, offset := range offsets[begin:ends[b]] {
+			t.Idx[next[offset]] = rows[k]
+			next[offset]++
+		}
+	}
 	return t
 }
 

@@ -1,6 +1,7 @@
 package incidence
 
 import (
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -39,5 +40,19 @@ func TestMergeKeepsTheFirstPlace(t *testing.T) {
 		assert.Equal(t, []int32{0, 2, 3, 3}, indptr[:4])
 		assert.Equal(t, []int32{0, 1, 2}, indices[:3])
 		assert.Equal(t, []float64{want, 5, 7}, weights[:3])
+	}
+}
+
+func TestTransposeInBandsEqualsTheDirectOne(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	for _, cols := range []int{5, 1 << bandBits, 3<<bandBits + 7} {
+		c := NewCSR(0, 0)
+		for range 3000 {
+			for range r.IntN(20) {
+				c.Idx = append(c.Idx, int32(cols-1-r.IntN(1+r.IntN(cols))))
+			}
+			c.EndRow()
+		}
+		assert.Equal(t, c.Transpose(cols), c.transposeInBands(cols))
 	}
 }

@@ -1,6 +1,8 @@
 package partition
 
 import (
+	"slices"
+
 	"rhgnn/gocore/internal/incidence"
 	"rhgnn/gocore/internal/parallel"
 )
@@ -19,18 +21,27 @@ func Natural(g *incidence.Graph) Order {
 	return Order{rank[:g.NumV()], rank[:g.NumE()]}
 }
 
+const fewLinks = 64
+
 type link struct{ to, weight int32 }
+
+// node is a vertex or a hyperedge, and the community that has merged into it.
+type node struct {
+	parent int32 // in the union-find forest of the merges so far
+	weight int32 // of the links from the node being merged
+	volume float32
+	child  int32 // the node last merged into this one, or -1
+}
 
 // clustering works on the bipartite graph whose nodes are the vertices and then
 // the hyperedges.
 type clustering struct {
 	g       *incidence.Graph
-	parent  []int32 // union-find forest of the merges so far
-	volume  []float32
-	child   []int32 // the node last merged into this one, or -1
+	nodes   []node
 	sibling []int32 // the node merged into the same one before, or -1
 	links   [][]link
-	weight  []int32
+	found   []link
+	above   []int32
 	touched []int32
 }
 
@@ -40,15 +51,12 @@ type clustering struct {
 // tree. The idea is Rabbit Order's (Arai et al., IPDPS 2016).
 func Clustered(team parallel.Team, g *incidence.Graph) Order {
 	n := g.NumV() + g.NumE()
-	c := clustering{
-		g: g, parent: make([]int32, n), volume: make([]float32, n), child: make([]int32, n),
-		sibling: make([]int32, n), links: make([][]link, n), weight: make([]int32, n),
-	}
+	c := clustering{g: g, nodes: make([]node, n), sibling: make([]int32, n), links: make([][]link, n)}
 	degrees := incidence.NewCSR(n, n)
 	most := 0
 	for u := range int32(n) {
 		row, _ := c.neighbours(u)
-		c.parent[u], c.child[u], c.volume[u] = u, -1, float32(len(row))
+		c.nodes[u] = node{parent: u, volume: float32(len(row)), child: -1}
 		degrees.Idx = append(degrees.Idx, int32(len(row)))
 		degrees.EndRow()
 		most = max(most, len(row))
@@ -60,24 +68,25 @@ func Clustered(team parallel.Team, g *incidence.Graph) Order {
 		done[u] = true
 		c.collect(u)
 		if best := c.best(u); best >= 0 {
-			c.parent[u] = best
-			c.volume[best] += c.volume[u]
-			c.sibling[u], c.child[best] = c.child[best], u
+			c.nodes[u].parent = best
+			c.nodes[best].volume += c.nodes[u].volume
+			c.sibling[u], c.nodes[best].child = c.nodes[best].child, u
 			if !done[best] {
 				if cap(arena)-len(arena) < len(c.touched) {
 					arena = make([]link, 0, max(len(c.touched), 1<<14))
 				}
 				start := len(arena)
 				for _, w := range c.touched {
-					if w != best {
-						arena = append(arena, link{w, c.weight[w]})
+					// A community's many single links are noise, and slow to carry upwards.
+					if w != best && (c.nodes[w].weight > 1 || len(c.touched) <= fewLinks) {
+						arena = append(arena, link{w, c.nodes[w].weight})
 					}
 				}
 				c.links[u] = arena[start:]
 			}
 		}
 		for _, w := range c.touched {
-			c.weight[w] = 0
+			c.nodes[w].weight = 0
 		}
 	}
 	rank := c.walk()
@@ -96,38 +105,46 @@ func (c *clustering) neighbours(u int32) (row []int32, offset int32) {
 // collect totals the links from u, and from the nodes merged into it, to each
 // other community.
 func (c *clustering) collect(u int32) {
-	c.touched = c.touched[:0]
-	add := func(w, weight int32) {
-		for c.parent[w] != w {
-			c.parent[w] = c.parent[c.parent[w]]
-			w = c.parent[w]
-		}
-		if w == u {
-			return
-		}
-		if c.weight[w] == 0 {
-			c.touched = append(c.touched, w)
-		}
-		c.weight[w] += weight
-	}
+	found := c.found[:0]
 	row, offset := c.neighbours(u)
 	for _, w := range row {
-		add(w+offset, 1)
+		found = append(found, link{w + offset, 1})
 	}
-	for child := c.child[u]; child >= 0; child = c.sibling[child] {
-		for _, l := range c.links[child] {
-			add(l.to, l.weight)
-		}
+	for child := c.nodes[u].child; child >= 0; child = c.sibling[child] {
+		found = append(found, c.links[child]...)
 		c.links[child] = nil
+	}
+	// The first steps towards the roots take no branch, so their cache misses overlap.
+	above := slices.Grow(c.above[:0], len(found))[:len(found)]
+	for i, l := range found {
+		above[i] = c.nodes[l.to].parent
+	}
+	for i, w := range above {
+		above[i] = c.nodes[w].parent
+	}
+	c.found, c.above, c.touched = found, above, c.touched[:0]
+	for i, w := range above {
+		for c.nodes[w].parent != w {
+			c.nodes[w].parent = c.nodes[c.nodes[w].parent].parent
+			w = c.nodes[w].parent
+		}
+		c.nodes[found[i].to].parent = w
+		if w == u {
+			continue
+		}
+		if c.nodes[w].weight == 0 {
+			c.touched = append(c.touched, w)
+		}
+		c.nodes[w].weight += found[i].weight
 	}
 }
 
 // best is the collected community that u gains most by joining, or -1.
 func (c *clustering) best(u int32) int32 {
-	share := c.volume[u] / float32(2*c.g.Incidences())
+	share := c.nodes[u].volume / float32(2*c.g.Incidences())
 	best, most := int32(-1), float32(0)
 	for _, w := range c.touched {
-		if gain := float32(c.weight[w]) - float32(share*c.volume[w]); gain > most {
+		if gain := float32(c.nodes[w].weight) - float32(share*c.nodes[w].volume); gain > most {
 			best, most = w, gain
 		}
 	}
@@ -136,11 +153,11 @@ func (c *clustering) best(u int32) int32 {
 
 // walk ranks the nodes depth first, earlier merges nearer their parent.
 func (c *clustering) walk() []int32 {
-	rank := c.weight
+	rank := make([]int32, len(c.nodes))
 	var stack []int32
 	next := int32(0)
 	for root := range int32(len(rank)) {
-		if c.parent[root] == root {
+		if c.nodes[root].parent == root {
 			stack = append(stack, root)
 		}
 		for len(stack) > 0 {
@@ -148,7 +165,7 @@ func (c *clustering) walk() []int32 {
 			stack = stack[:len(stack)-1]
 			rank[u] = next
 			next++
-			for child := c.child[u]; child >= 0; child = c.sibling[child] {
+			for child := c.nodes[u].child; child >= 0; child = c.sibling[child] {
 				stack = append(stack, child)
 			}
 		}

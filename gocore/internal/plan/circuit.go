@@ -14,11 +14,13 @@ import "rhgnn/gocore/internal/incidence"
 type circuit struct {
 	in, out int
 	incidence.CSR
+	// reverse, if not nil, is the rows of the transposed circuit.
+	reverse *incidence.CSR
 }
 
 // plainCircuit sums each hyperedge's vertices directly.
 func plainCircuit(g *incidence.Graph) circuit {
-	return circuit{g.NumV(), g.NumE(), g.Edges}
+	return circuit{g.NumV(), g.NumE(), g.Edges, &g.Vertices}
 }
 
 func (c circuit) nodes() int { return c.in + c.Rows() }
@@ -28,6 +30,9 @@ func (c circuit) isPartial(node int32) bool { return int(node) >= c.in+c.out }
 // transposed reverses every link. It has the same number of loads, so sharing
 // found in one direction serves the other, and the backward pass.
 func (c circuit) transposed() circuit {
+	if c.reverse != nil {
+		return circuit{c.out, c.in, *c.reverse, &c.CSR}
+	}
 	users := c.Transpose(c.nodes())
 	// No row uses an output, so the outputs' rows are empty and can be cut out.
 	users.Ptr = append(users.Ptr[:c.in], users.Ptr[c.in+c.out:]...)
@@ -36,7 +41,7 @@ func (c circuit) transposed() circuit {
 			users.Idx[k] = r + int32(c.in)
 		}
 	}
-	return circuit{c.out, c.in, users}
+	return circuit{c.out, c.in, users, &c.CSR}
 }
 
 // pruned empties the outputs marked in drop, which may be nil, and writes out in
@@ -92,7 +97,7 @@ func (c circuit) pruned(drop []bool, minGain int) circuit {
 		}
 	}
 
-	result := circuit{c.in, c.out, incidence.NewCSR(c.out+len(partials), len(c.Idx))}
+	result := circuit{c.in, c.out, incidence.NewCSR(c.out+len(partials), len(c.Idx)), nil}
 	var write func(r int)
 	write = func(r int) {
 		for _, node := range c.Row(r) {

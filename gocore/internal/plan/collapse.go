@@ -7,19 +7,44 @@ import (
 	"rhgnn/gocore/internal/parallel"
 )
 
-// collapseBudget bounds the pairs looked at, per incidence.
-const collapseBudget = 32
+const (
+	// pairsPerIncidence bounds the pairs looked at.
+	pairsPerIncidence = 32
+	// alwaysCheaper is the largest hyperedge that has no more pairs than loads.
+	alwaysCheaper = 2
+)
 
 // collapsible chooses the hyperedges that are cheaper as entries of a
 // vertex-by-vertex matrix than as a row between two hops. Each entry's cost is
 // split among the hyperedges that need it, so small hyperedges qualify, and so do
-// large ones that overlap heavily. It returns nil if none does.
+// large ones that overlap heavily. It returns nil if too few do to matter.
 func collapsible(team parallel.Team, g *incidence.Graph) []bool {
-	chosen, pairs := smallest(g, collapseBudget*g.Incidences())
-	if halvesLoads(g, chosen) {
-		return chosen
+	chosen, pairs := smallest(g, pairsPerIncidence*g.Incidences())
+	switch loads, entries := sampleMatrix(g, chosen); {
+	case 2*entries < loads:
+		// The overlap is so heavy that a closer look would gain little.
+	case g.Incidences() > 1<<18 && entries > 2*loads:
+		// It is so light that a closer look would not pay on a large hypergraph.
+		for e := range chosen {
+			chosen[e] = g.Edges.Len(e) <= alwaysCheaper
+		}
+	default:
+		dropCostly(team.For(pairs), g, chosen)
 	}
-	team = team.For(pairs)
+	saved := 0
+	for e, collapsed := range chosen {
+		if collapsed {
+			saved += 2*g.Edges.Len(e) + loadsPerRow
+		}
+	}
+	if 20*saved <= 2*g.Incidences() {
+		return nil
+	}
+	return chosen
+}
+
+// dropCostly unmarks the hyperedges whose share of the entries outweighs their loads.
+func dropCostly(team parallel.Team, g *incidence.Graph, chosen []bool) {
 	counts := make([][]int32, team.Size())
 	shares := make([]float32, g.Incidences())
 	numbers := g.Numbers()
@@ -42,7 +67,7 @@ func collapsible(team parallel.Team, g *incidence.Graph) []bool {
 			for _, k := range numbers[g.Edges.Ptr[e]:g.Edges.Ptr[e+1]] {
 				cost += shares[k]
 			}
-			if cost > float32(2*g.Edges.Len(e)+loadsPerRow) {
+			if cost > float32(2*g.Edges.Len(e)) {
 				chosen[e], changed = false, true
 			}
 		}
@@ -50,10 +75,6 @@ func collapsible(team parallel.Team, g *incidence.Graph) []bool {
 			break
 		}
 	}
-	if !slices.Contains(chosen, true) {
-		return nil
-	}
-	return chosen
 }
 
 // smallest marks the hyperedges up to the largest size whose pairs fit the budget.
@@ -77,12 +98,10 @@ func smallest(g *incidence.Graph, budget int) (chosen []bool, pairs int) {
 	return chosen, pairs
 }
 
-// halvesLoads reports whether, in a sample of its rows, the matrix of all the chosen
-// hyperedges has under half the entries that their two hops load. It would then
-// gain little from a closer look.
-func halvesLoads(g *incidence.Graph, chosen []bool) bool {
+// sampleMatrix counts, for a sample of the vertices, the loads of the chosen
+// hyperedges in two hops, and their entries when collapsed.
+func sampleMatrix(g *incidence.Graph, chosen []bool) (loads, entries int) {
 	seen := make([]int32, g.NumV())
-	entries, loads := 0, 0
 	for i := 0; i < len(g.Active); i += sampleStep(len(g.Active)) {
 		v := g.Active[i]
 		for _, e := range g.Vertices.Row(int(v)) {
@@ -98,7 +117,7 @@ func halvesLoads(g *incidence.Graph, chosen []bool) bool {
 			}
 		}
 	}
-	return 2*entries < loads
+	return loads, entries
 }
 
 // sampleStep is the odd stride that picks a few hundred of n items, or fewer.

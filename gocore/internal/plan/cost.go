@@ -1,5 +1,11 @@
 package plan
 
+import (
+	"slices"
+
+	"rhgnn/gocore/internal/incidence"
+)
+
 // The cost model counts in loads of a row that is in the core's own cache. Its
 // constants are fixed, not timed, so a program makes the same plans on every run.
 const (
@@ -23,32 +29,50 @@ type estimate struct {
 	loads, misses int
 }
 
-// estimate replays the layout against a first-in, first-out cache.
-func (l *layout) estimate() (e estimate) {
+// estimate replays the layout against a first-in, first-out cache. Of a large
+// layout it replays evenly spaced runs of tasks.
+func (l *layout) estimate() estimate {
+	const replayLoads, run = 1 << 21, 8
+	every := len(l.idx)/replayLoads + 1
 	entered := make([]uint32, l.nodes())
-	clock, stores := uint32(cacheRows), 0
-	for _, task := range l.tasks {
+	clock, loads, misses, stores := uint32(cacheRows), 0, 0, 0
+	for t, task := range l.tasks {
+		stores += task.End - task.Results
+		if t/run%every != 0 {
+			continue
+		}
 		for i := task.Begin; i < task.End; i++ {
 			sources := l.sources(l.order[i])
-			e.loads += len(sources)
-			before := clock
+			loads += len(sources)
 			for _, source := range sources {
 				if clock-entered[source] >= cacheRows {
 					clock++
+					misses++
 					entered[source] = clock
 				}
 			}
-			e.misses += int(clock - before)
 			if i >= task.Results {
 				clock++
-				stores++
 			}
 			entered[l.order[i]] = clock
 		}
 	}
+	e := estimate{loads: len(l.idx), misses: misses * len(l.idx) / max(loads, 1)}
 	e.cost = float64(e.loads-e.misses) + missCost*float64(e.misses+stores) +
 		rowCost*float64(len(l.order)) + stageCost*float64(len(l.stages)-1)
 	return e
+}
+
+// scattered reports whether, in id order, most of a run of hyperedges' vertices are
+// new to the cache. Laying that order out, only to reject it, would be wasted work.
+func scattered(g *incidence.Graph) bool {
+	if len(g.Active) < 16*cacheRows {
+		return false
+	}
+	ids := g.Edges.Idx[g.Incidences()/2:]
+	ids = ids[:min(len(ids), 4*cacheRows)]
+	distinct := slices.Compact(slices.Sorted(slices.Values(ids)))
+	return 2*len(distinct) > len(ids) && int(distinct[len(distinct)-1]-distinct[0]) > 4*len(distinct)
 }
 
 // denseEstimate is the cost of copying n rows in, multiplying and copying out.

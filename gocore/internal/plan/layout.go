@@ -27,33 +27,52 @@ type layout struct {
 // scheduler builds a layout from the outputs backwards.
 type scheduler struct {
 	*net
-	fuse bool
-	// Per row: how many uses are not yet scheduled, and the one task that holds
-	// all the others (0 for none yet, mixed for several).
-	pending, owner []int32
-	// Per row, with a part of each inner row that it uses: an upper bound on what
-	// a task takes on with it.
-	loads, rowCount []float32
-	loadLimit       float32
+	fuse      bool
+	state     []rowState
+	loadLimit float32
+	sink      int32
 
 	order, ready []int32
 	tasks        []Task
 }
 
+type rowState struct {
+	// How many uses are not yet scheduled, and the one task that holds all the
+	// others: 0 for none yet, mixed for several.
+	pending, owner int32
+	// An upper bound on what a task takes on with this row, counting a part of each
+	// inner row that it uses.
+	loads, rows float32
+}
+
 const mixed = -1
+
+// warm starts loading the state of a row's sources all at once. The loops that need
+// it branch on it, and would wait for one cache miss after another.
+func (s *scheduler) warm(node int32) {
+	sum := s.sink
+	for _, source := range s.sources(node) {
+		sum += s.state[max(int(source)-s.in, 0)].pending
+	}
+	s.sink = sum
+}
 
 // arrange orders the rows that the outputs need by their place. With fuse, a row
 // that only one task uses is computed inside that task.
 func (n *net) arrange(place []int32, fuse bool) *layout {
 	s := scheduler{
-		net: n, fuse: fuse, pending: make([]int32, len(n.rows)), owner: make([]int32, len(n.rows)),
-		loads: make([]float32, len(n.rows)), rowCount: make([]float32, len(n.rows)),
+		net: n, fuse: fuse, state: make([]rowState, len(n.rows)),
 		loadLimit: float32(min(max((len(n.idx)+loadsPerRow*n.out)/wantedTasks, minTaskLoads), maxTaskLoads)),
 		order:     make([]int32, 0, len(n.rows)),
 	}
 	for _, node := range n.idx {
 		if n.isInner(node) {
-			s.pending[int(node)-n.in]++
+			s.state[int(node)-n.in].pending++
+		}
+	}
+	for node := int32(n.in + n.out); int(node) < n.nodes(); node++ {
+		if s.state[int(node)-n.in].loads == 0 {
+			s.weigh(node)
 		}
 	}
 	roots := make([]int32, n.out)
@@ -89,6 +108,7 @@ func sortBy(ids []int32, key func(int32) int32) {
 }
 
 func (s *scheduler) weigh(node int32) {
+	s.warm(node)
 	loads, rows := float32(len(s.sources(node))+loadsPerRow), float32(0)
 	if s.isInner(node) {
 		rows = 1
@@ -98,15 +118,15 @@ func (s *scheduler) weigh(node int32) {
 			continue
 		}
 		r := int(source) - s.in
-		if s.loads[r] == 0 {
+		if s.state[r].loads == 0 {
 			s.weigh(source)
 		}
 		if s.fuse {
-			loads += s.loads[r] / float32(s.pending[r])
-			rows += s.rowCount[r] / float32(s.pending[r])
+			loads += s.state[r].loads / float32(s.state[r].pending)
+			rows += s.state[r].rows / float32(s.state[r].pending)
 		}
 	}
-	s.loads[int(node)-s.in], s.rowCount[int(node)-s.in] = loads, rows
+	s.state[int(node)-s.in].loads, s.state[int(node)-s.in].rows = loads, rows
 }
 
 func (s *scheduler) cutTasks(roots []int32) {
@@ -114,10 +134,10 @@ func (s *scheduler) cutTasks(roots []int32) {
 		loads, rows, count := float32(0), float32(0), 0
 		for ; count < len(roots); count++ {
 			r := int(roots[count]) - s.in
-			if count > 0 && (loads+s.loads[r] > s.loadLimit || rows+s.rowCount[r] > maxTaskRows) {
+			if count > 0 && (loads+s.state[r].loads > s.loadLimit || rows+s.state[r].rows > maxTaskRows) {
 				break
 			}
-			loads, rows = loads+s.loads[r], rows+s.rowCount[r]
+			loads, rows = loads+s.state[r].loads, rows+s.state[r].rows
 		}
 		// A single row may exceed the limits; what it uses is then left to other tasks.
 		s.addTask(roots[:count], s.fuse && loads <= s.loadLimit && rows <= maxTaskRows)
@@ -133,20 +153,23 @@ func (s *scheduler) addTask(roots []int32, fuse bool) {
 				continue
 			}
 			r := int(source) - s.in
-			if s.owner[r] == 0 {
-				s.owner[r] = id
-			} else if s.owner[r] != id {
-				s.owner[r] = mixed
+			if s.state[r].owner == 0 {
+				s.state[r].owner = id
+			} else if s.state[r].owner != id {
+				s.state[r].owner = mixed
 			}
-			if s.pending[r]--; s.pending[r] > 0 {
+			if s.state[r].pending--; s.state[r].pending > 0 {
 				continue
 			}
-			if fuse && s.owner[r] == id {
+			if fuse && s.state[r].owner == id {
 				s.order = append(s.order, source)
 			} else {
 				s.ready = append(s.ready, source)
 			}
 		}
+	}
+	for _, node := range roots {
+		s.warm(node)
 	}
 	for _, node := range roots {
 		release(node)

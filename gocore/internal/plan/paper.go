@@ -58,7 +58,7 @@ func blockCircuit(g *incidence.Graph, blocks partition.Blocks) circuit {
 			}
 		}
 	}
-	c := circuit{g.NumV(), g.NumE(), incidence.NewCSR(g.NumE()+len(rows), g.Incidences())}
+	c := circuit{g.NumV(), g.NumE(), incidence.NewCSR(g.NumE()+len(rows), g.Incidences()), nil}
 	for _, row := range append(outputs, rows...) {
 		c.Idx = append(c.Idx, row...)
 		c.EndRow()

@@ -99,7 +99,7 @@ func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
 	program := emit(l, in, out, weights[T](l.net, m.Left, m.Mid, m.Right))
 	program.Prefetch = l.in > cacheRows
 	if p.strategy != Plain {
-		program.Prefetch = r.misses*5 > r.loads*2
+		program.Prefetch = l.in > 8*cacheRows && r.misses*5 > r.loads || r.misses*5 > r.loads*2
 	}
 	if r.dense {
 		program.Dense = newDense[T](p.collapsedMatrix(r.collapsed, m.Mid), m.Left, m.Right, active, p.activeRank(), in, out)
@@ -110,7 +110,7 @@ func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
 // Incidences plans one plain hop whose weights are not known yet. Each value is
 // the number of an incidence, or -1 where the weight is 1.
 func Incidences(g *incidence.Graph, toEdges bool) *Program[int32] {
-	hops, c := ToVertices, circuit{g.NumE(), g.NumV(), g.Vertices}
+	hops, c := ToVertices, plainCircuit(g).transposed()
 	var numbers []int32
 	if toEdges {
 		hops, c, numbers = ToEdges, plainCircuit(g), g.Numbers()

@@ -46,7 +46,7 @@ func (s *search) tryNet(n *net, r recipe) {
 
 // tryClustered reorders the best recipe, unless its rows fit the cache anyway.
 func (s *search) tryClustered() {
-	if r := *s.best; s.layout.in+len(s.layout.order) > 3*cacheRows && r.misses*5 > r.loads {
+	if r := *s.best; !r.clustered && s.layout.in+len(s.layout.order) > 3*cacheRows && r.misses*5 > r.loads {
 		r.clustered = true
 		s.tryNet(s.layout.net, r)
 	}
@@ -55,13 +55,16 @@ func (s *search) tryClustered() {
 // everything makes one decision after another: what to collapse, in which order to
 // go, and what to share among the hyperedges that are left.
 func (s *search) everything() {
-	plain := recipe{toEdges: plainCircuit(s.g), fuse: true}
+	plain := recipe{toEdges: plainCircuit(s.g), fuse: true, clustered: scattered(s.g)}
 	if s.m.Hops == Both {
 		if chosen := collapsible(s.team, s.g); chosen != nil {
-			s.try(recipe{toEdges: plain.toEdges.pruned(chosen, 0), collapsed: chosen, fuse: true})
+			r := plain
+			r.toEdges, r.collapsed = r.toEdges.pruned(chosen, 0), chosen
+			s.try(r)
 		}
 	}
-	if s.best == nil || s.best.cost > float64(2*s.g.Incidences()) { // the least that plain costs
+	// Collapsing writes fewer rows, so plain is in the running only with fewer loads.
+	if s.best == nil || s.best.loads > 2*s.g.Incidences() {
 		s.try(plain)
 	}
 	s.tryClustered()

@@ -83,7 +83,7 @@ func (s *sharing) run(team parallel.Team) circuit {
 		s.queue[level] = nil
 	}
 
-	result := circuit{c.in, c.out, incidence.NewCSR(c.Rows()+len(s.pairs), len(c.Idx))}
+	result := circuit{c.in, c.out, incidence.NewCSR(c.Rows()+len(s.pairs), len(c.Idx)), nil}
 	next := int32(0)
 	for r := range c.Rows() {
 		for ; int(next) < len(s.pieces) && int(s.pieces[next].row) == r; next++ {
