@@ -127,9 +127,16 @@ func worthSharing(team parallel.Team, c circuit) circuit {
 func allSharing(team parallel.Team, c circuit) circuit {
 	share := func(c circuit) circuit { return newSharing(c, 2).run(team).pruned(nil, 0) }
 	if t := c.transposed(); t.pairWork() < c.pairWork() {
-		return share(share(t).transposed())
+		c = share(share(t).transposed())
+	} else {
+		c = share(share(c).transposed()).transposed()
 	}
-	return share(share(c).transposed()).transposed()
+	// Sums that outnumber the hyperedges and overflow the cache are written to memory.
+	// One that saves a single load then only trades it for a store.
+	if c.Rows()-c.out > max(c.out, 4*cacheRows) {
+		c = c.pruned(nil, 1)
+	}
+	return c
 }
 
 // Summary describes the plan of a map that has been built.
