@@ -1,9 +1,47 @@
 package plan
 
 import (
+	"cmp"
+	"slices"
+
 	"rhgnn/gocore/internal/incidence"
 	"rhgnn/gocore/internal/partition"
 )
+
+// blockPromise estimates the share of the loads that the paper's blocks would save.
+// It compares a sample of hyperedges with a few others of their rarest vertex.
+func blockPromise(g *incidence.Graph) float64 {
+	const others = 16
+	saved, loads := 0, 0
+	for e := 0; e < g.NumE(); e += sampleStep(g.NumE()) {
+		members := g.Edges.Row(e)
+		if loads += len(members); len(members) <= 2+loadsPerRow {
+			continue
+		}
+		// A vertex of this hyperedge alone leads to no other.
+		rarity := func(v int32) uint { return uint(g.Vertices.Len(int(v)) - 2) }
+		rarest := slices.MinFunc(members, func(a, b int32) int { return cmp.Compare(rarity(a), rarity(b)) })
+		best, near := 0, g.Vertices.Row(int(rarest))
+		for _, other := range near[:min(len(near), others)] {
+			theirs := g.Edges.Row(int(other))
+			if int(other) == e || len(theirs) > 3*len(members) {
+				continue
+			}
+			common := 0
+			for _, v := range theirs {
+				if _, found := slices.BinarySearch(members, v); found {
+					common++
+				}
+			}
+			if float64(common) >= partition.Paper.Theta0*float64(len(members)+len(theirs)-common) {
+				best = max(best, common)
+			}
+		}
+		saved += max(best-2-loadsPerRow, 0)
+	}
+	// A shared sum is seen from both its hyperedges.
+	return float64(saved) / float64(2*loads+1)
+}
 
 // blockCircuit is the RHGNN paper's redundancy elimination: within a block, the
 // vertices that lie in the same hyperedges are summed once.

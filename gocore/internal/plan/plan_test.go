@@ -201,4 +201,11 @@ func TestAutoFollowsTheStructure(t *testing.T) {
 
 	shared := summary(sketch.Graph(400, [][]int32{large, large[1:], large[2:], large[3:], large[4:], large[5:], large[6:], large[7:]}))
 	assert.Positive(t, shared.PartialSums)
+
+	// No pair repeats often, but each hyperedge has a near copy.
+	edges = nil
+	for v := 0; v < 400; v += 100 {
+		edges = append(edges, large[v:v+100], large[v+1:v+100])
+	}
+	assert.Equal(t, 4, summary(sketch.Graph(400, edges)).PartialSums)
 }

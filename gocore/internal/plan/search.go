@@ -25,6 +25,10 @@ func (p *Planner) recipe(team parallel.Team, m Map) (*recipe, *layout) {
 	return s.best, s.layout
 }
 
+// minPromise is the share of the loads that a sample must promise to save, for a
+// search to be made.
+const minPromise = 0.15
+
 // search keeps the cheapest of the recipes tried for a map.
 type search struct {
 	*Planner
@@ -95,7 +99,11 @@ func (p *Planner) partialSums(team parallel.Team) circuit {
 		case Shared:
 			c = allSharing(team, c)
 		default:
+			// Pairs must repeat often to be found; blocks also catch a few near copies.
 			c = worthSharing(team, c)
+			if float64(len(c.Idx)) > (1-minPromise)*float64(p.g.Incidences()) && blockPromise(p.g) >= minPromise {
+				c = blockCircuit(p.g, partition.Split(team, p.g, partition.Paper)).pruned(nil, loadsPerRow)
+			}
 		}
 		p.sharing = &c
 	}
@@ -106,7 +114,7 @@ func (p *Planner) partialSums(team parallel.Team) circuit {
 // searches the direction with the shorter rows, which is the quicker one and, as
 // its columns are the longer, the one where pairs repeat more.
 func worthSharing(team parallel.Team, c circuit) circuit {
-	const minCount, minPromise = 4, 0.15
+	const minCount = 4
 	searched, flipped := c, false
 	if t := c.transposed(); t.pairWork() < c.pairWork() {
 		searched, flipped = t, true
