@@ -76,6 +76,21 @@ func compress[T Float](m Machine, numRows, cols, steps int, rows []int32, fill f
 	return f
 }
 
+// isIdentity reports whether f is the stand-in for vertices that have no features.
+func (f *Features[T]) isIdentity() bool {
+	if f.Rows != f.Cols || f.entries.Load() != int64(f.Rows) {
+		return false
+	}
+	for i, c := range f.chunks {
+		for r, end := range c.ptr[1:] {
+			if end != r+1 || int(c.col[r]) != i*chunkRows+r || c.val[r] != 1 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 // FromDense compresses x, or returns nil if too few of its elements are zero.
 func FromDense[T Float](m Machine, x Matrix[T], rows []int32) *Features[T] {
 	k, words := kernelsOf[T](m.ISA), 4*ceilDiv(x.Cols, 4*MaskBits)

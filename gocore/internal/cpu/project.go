@@ -24,9 +24,16 @@ func (f *Features[T]) Project(m Machine, weight, out Matrix[T], scratch []T) {
 	if width == 0 {
 		return
 	}
+	identity := f.isIdentity()
+	if identity {
+		scratch, stride = out.Data, width
+	}
 	m.For(4*len(weight.Data)).Ranges(f.Cols, transposeBlock, func(_, lo, hi int) {
 		k.transpose(scratch[lo*stride:], stride, weight.Data[lo:], f.Cols, width, hi-lo)
 	})
+	if identity {
+		return
+	}
 	f.team(m, width).Each(len(f.chunks), func(_, i int) {
 		c := f.chunks[i]
 		k.gather(&gather[T]{
@@ -56,6 +63,12 @@ func (f *Features[T]) split(m Machine, width int) (tile, tiles, parts int) {
 func (f *Features[T]) WeightGrad(m Machine, grad, out Matrix[T], scratch []T) {
 	k := kernelsOf[T](m.ISA)
 	if len(out.Data) == 0 {
+		return
+	}
+	if f.isIdentity() {
+		m.For(4*len(out.Data)).Ranges(f.Cols, transposeBlock, func(_, lo, hi int) {
+			k.transpose(out.Data[lo:], f.Cols, grad.Data[lo*grad.Cols:], grad.Cols, hi-lo, grad.Cols)
+		})
 		return
 	}
 	tile, tiles, parts := f.split(m, grad.Cols)

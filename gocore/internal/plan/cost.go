@@ -13,6 +13,9 @@ const (
 	cacheRows = 1536
 	// missCost is a load or a store that goes beyond that cache.
 	missCost = 4.0
+	// jumpCost is an output row that does not follow the one before it. The hardware
+	// cannot prefetch it, nor its mask and bias factor.
+	jumpCost = 6.0
 	// rowCost is starting and ending a row, mostly a mispredicted branch.
 	rowCost = 1.5
 	// stageCost is the wait at the end of a stage.
@@ -57,16 +60,24 @@ func (l *layout) estimate() estimate {
 			entered[l.order[i]] = clock
 		}
 	}
+	jumps := 0
+	for _, task := range l.tasks {
+		for i := task.Results + 1; i < task.End && !l.isInner(l.order[i]); i++ {
+			if l.order[i] != l.order[i-1]+1 {
+				jumps++
+			}
+		}
+	}
 	e := estimate{loads: len(l.idx), misses: misses * len(l.idx) / max(loads, 1)}
 	e.cost = float64(e.loads-e.misses) + missCost*float64(e.misses+stores) +
-		rowCost*float64(len(l.order)) + stageCost*float64(len(l.stages)-1)
+		jumpCost*float64(jumps) + rowCost*float64(len(l.order)) + stageCost*float64(len(l.stages)-1)
 	return e
 }
 
 // scattered reports whether, in id order, most of a run of hyperedges' vertices are
 // new to the cache. Laying that order out, only to reject it, would be wasted work.
 func scattered(g *incidence.Graph) bool {
-	if len(g.Active) < 16*cacheRows {
+	if len(g.Active) < 64*cacheRows {
 		return false
 	}
 	ids := g.Edges.Idx[g.Incidences()/2:]

@@ -67,8 +67,8 @@ func (s *search) everything() {
 			s.try(r)
 		}
 	}
-	// Collapsing writes fewer rows, so plain is in the running only with fewer loads.
-	if s.best == nil || s.best.loads > 2*s.g.Incidences() {
+	// Collapsed loads may miss the cache more, so plain stays in unless they are halved.
+	if s.best == nil || s.best.loads > s.g.Incidences() {
 		s.try(plain)
 	}
 	s.tryClustered()
