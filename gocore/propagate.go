@@ -48,8 +48,10 @@ func Gate[T Float](m Machine, g *Graph, biasMap Code, grad, out Matrix[T], e *Ep
 		}
 	}
 	var rows []int32
-	if out.Rows != grad.Rows {
-		if rows = g.Active; out.Rows != len(rows) || grad.Rows != g.NumV() {
+	// With the bias before the map, nothing reaches an isolated vertex. Its gradient
+	// is skipped, not multiplied by 0, as a norm or a root makes that of a zero row NaN.
+	if compact := out.Rows != grad.Rows; compact || biasMap != 0 && len(g.Active) < grad.Rows {
+		if rows = g.Active; compact && out.Rows != len(rows) || grad.Rows != g.NumV() {
 			return fmt.Errorf("%d rows of %d are not the active vertices", out.Rows, grad.Rows)
 		}
 	}

@@ -6,7 +6,8 @@ import "slices"
 const gateRows = 64
 
 // Gate takes a gradient back through an epilogue that wrote e.Mask, or none. out
-// gets the rows listed, or all if rows is nil. biasGrad gets the sum over all rows.
+// gets the rows listed, or all if rows is nil. If it has room for all, they keep
+// their places, and the others are 0. biasGrad gets the sum over all rows.
 func Gate[T Float](m Machine, grad, out Matrix[T], rows []int32, e *Epilogue[T], biasGrad []T) {
 	clear(biasGrad)
 	width := grad.Cols
@@ -21,6 +22,7 @@ func Gate[T Float](m Machine, grad, out Matrix[T], rows []int32, e *Epilogue[T],
 	}
 	// A bias that comes before the map has a factor of 0 on the rows not listed.
 	unlisted := rows != nil && biasGrad != nil && e.Factor == nil
+	spaced := out.Rows == grad.Rows
 	team := m.For(grad.Rows * max(width, 16))
 	totals := Matrix[T]{aligned[T](ceilDiv(grad.Rows, size) * words * MaskBits), 0, words * MaskBits}
 	spare := Matrix[T]{Cols: gateRows}
@@ -54,6 +56,11 @@ func Gate[T Float](m Machine, grad, out Matrix[T], rows []int32, e *Epilogue[T],
 			if next < len(rows) {
 				gapEnd = min(int(rows[next]), hi)
 			}
+			to := next
+			if spaced {
+				clear(out.Data[lo*width : gapEnd*width])
+				to = gapEnd
+			}
 			for unlisted && lo < gapEnd {
 				lo += gate(own[gateRows:], lo, gapEnd)
 			}
@@ -63,7 +70,7 @@ func Gate[T Float](m Machine, grad, out Matrix[T], rows []int32, e *Epilogue[T],
 				run++
 			}
 			if run > 0 {
-				gate(out.Data[next*width:], lo, lo+run)
+				gate(out.Data[to*width:], lo, lo+run)
 			}
 			lo, next = lo+run, next+run
 		}

@@ -153,7 +153,7 @@ def _gate_backward(ctx: Any, rows_grad: Tensor, bias_grad: Tensor) -> tuple[Any,
         rows_grad, _ = finish(
             rows_grad, bias, None, code, ctx.bias_map, False, 0.0, None, active, *graph
         )
-    return gate(rows_grad, mask, 0, ctx.rate, False, ctx.rows, *graph)[0], *(None,) * 10
+    return gate(rows_grad, mask, ctx.bias_map, ctx.rate, False, ctx.rows, *graph)[0], *(None,) * 10
 
 
 # The gradients of an epilogue's input, on `rows` vertices, and of its bias.
