@@ -8,9 +8,9 @@ from ._analyze import Analysis, analyze
 from ._batch import Batch, batch
 from ._config import config
 from ._hypergraph.hypergraph import Hypergraph, load_structure
-from ._native.buffers import empty_cache
 from ._partition import Partition, partition
 from ._sampling import NeighborLoader, Sample
+from ._structure import empty_cache
 
 from_dhg = Hypergraph.from_dhg
 from_hyperedge_index = Hypergraph.from_hyperedge_index

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ._hypergraph import arrays
+from ._native import buffers
 from ._native.graph import Graph, graph_of
 
 # How every op takes a hypergraph: CSR arrays, or with no indptr a PyG hyperedge_index.
@@ -143,3 +144,10 @@ def _read_index(index: Tensor, num_v: int, num_e: int | None) -> Structure:
         reading = _Reading(index, num_v, num_e)
     storage._rhgnn_index = _latest = reading
     return reading.structure
+
+
+def empty_cache() -> None:
+    """Returns to the system the memory that rhgnn keeps for reuse."""
+    global _latest
+    _latest = None
+    buffers.drop_all()

@@ -19,9 +19,15 @@ import torch
 
 _SMALLEST = 1 << 18
 _HUGE_PAGE = 1 << 21
+_GLIBC_LARGEST = 30 << 20
 # A block that this many requests have passed over goes back to the system.
 _PATIENCE = 128
-_DTYPES = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+# One that stays in use for this many is left to its tensor, so kept results do not slow the search.
+_GIVEN_AWAY = 8 * _PATIENCE
+_DTYPES: dict[torch.dtype, np.dtype[Any]] = {
+    torch.float32: np.dtype(np.float32),
+    torch.float64: np.dtype(np.float64),
+}
 _CPU = torch.device("cpu")
 
 
@@ -44,6 +50,7 @@ class _Block:
             memory.madvise(mmap.MADV_HUGEPAGE, start, size)
 
 
+# Blocks are dropped by making a new list: a finalizer may drop some during a search of the old one.
 _blocks: list[_Block] = []
 _requests = 0
 _lock = threading.RLock()
@@ -64,7 +71,7 @@ def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
 class Scratch:
     """Memory for Go to work in, which is free again when this object dies."""
 
-    __slots__ = ("__weakref__", "address")
+    __slots__ = ("__weakref__", "address", "block")
 
     def __init__(self, elements: int, precise: bool) -> None:
         self.address = 0
@@ -72,6 +79,7 @@ class Scratch:
             with _lock:
                 block = _take(max(elements * (8 if precise else 4), _SMALLEST))
                 block.user, self.address = weakref.ref(self), block.address
+                self.block = block  # the memory must outlive the block's place in the list
 
 
 def _take(size: int) -> _Block:
@@ -87,6 +95,10 @@ def _take(size: int) -> _Block:
         if block.user() is None and (best is None or block.last_used > best.last_used):
             best = block
     if best is None:
+        if not _blocks:
+            # glibc keeps free memory in proportion to the largest tensor that it has seen freed.
+            # It never sees ours, and would unmap the optimiser's temporaries after every step.
+            torch.empty(_GLIBC_LARGEST, dtype=torch.uint8, device=_CPU)
         _make_room(size)
         bisect.insort(_blocks, best := _Block(size), key=lambda block: block.size)
     best.last_used = _requests
@@ -96,19 +108,30 @@ def _take(size: int) -> _Block:
 
 
 def _make_room(size: int) -> None:
-    """Drops the idle blocks that a new block could serve in place of, or that are stale."""
-    _blocks[:] = [
+    """Drops the stale blocks, and the idle ones that a new block could serve in place of."""
+    global _blocks
+    _blocks = [
         block
         for block in _blocks
-        if block.user() is not None
-        or not (size / 2 <= block.size < size or _requests - block.last_used >= _PATIENCE)
+        if (
+            _requests - block.last_used < _PATIENCE and not size / 2 <= block.size < size
+            if block.user() is None
+            else _requests - block.last_used < _GIVEN_AWAY
+        )
     ]
 
 
-def empty_cache() -> None:
-    """Returns to the system the memory that rhgnn keeps for reuse."""
+def drop_idle() -> None:
+    global _blocks
     with _lock:
-        _blocks[:] = [block for block in _blocks if block.user() is not None]
+        _blocks = [block for block in _blocks if block.user() is not None]
+
+
+def drop_all() -> None:
+    """A block that is in use then goes back to the system when its tensor dies."""
+    global _blocks
+    with _lock:
+        _blocks = []
 
 
 def _after_fork() -> None:

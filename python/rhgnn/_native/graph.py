@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import os
-import weakref
 from typing import Any
 
 import torch
@@ -15,6 +14,8 @@ from .library import Handle, library
 
 # Roughly what a graph and its first plan take, per vertex and per incidence.
 _BYTES_PER_VERTEX, _BYTES_PER_INCIDENCE = 100, 40
+# The ids of the Graphs that exist. A WeakSet cannot be read while another thread adds to it.
+_live: set[int] = set()
 
 
 def address(tensor: Tensor | None) -> int:
@@ -36,13 +37,15 @@ class Graph(Handle):
         self.uses = 0
         self.differentiated = False
         self._scratch: dict[tuple[int, ...], int] = {}
-        _live.add(self)
+        _live.add(id(self))
 
-    def __del__(self, _empty_cache: Any = buffers.empty_cache) -> None:
+    # The defaults outlive this module's globals at interpreter exit.
+    def __del__(self, live: set[int] = _live, drop_all: Any = buffers.drop_all) -> None:
         if hasattr(self, "owner"):
             super().__del__()
-            if _live is not None and not any(graph is not self for graph in _live):
-                _empty_cache()
+            live.discard(id(self))
+            if not live:
+                drop_all()
 
     @functools.cached_property
     def active(self) -> Tensor:
@@ -58,7 +61,7 @@ class Graph(Handle):
         size = self._scratch.get(key)
         if size is None:
             if not any(known[2] == code for known in tuple(self._scratch)):
-                buffers.empty_cache()  # the last plan's scratch would add to planning's peak
+                buffers.drop_idle()  # the last plan's scratch would add to planning's peak
             size = self._scratch[key] = interruptible(
                 self.incidences,
                 lambda flag: self.owner.ask(
@@ -66,9 +69,6 @@ class Graph(Handle):
                 ),
             )
         return size
-
-
-_live: weakref.WeakSet[Graph] = weakref.WeakSet()
 
 
 def _check_memory(rows: int, incidences: int) -> None:
