@@ -22,6 +22,7 @@ def config(strategy: str | None = None, *, fuse: bool | None = None) -> Iterator
     """Forces a choice that rhgnn otherwise makes itself, on this thread.
 
     Results differ between settings by rounding only, and by which elements dropout picks.
+    Activation checkpointing repeats the forward pass, so call its ``backward`` inside the block.
 
     Args:
         strategy: ``"auto"`` lets the cost model choose. ``"plain"`` makes the two hops as they

@@ -58,6 +58,8 @@ def _sparse(x: Tensor, weight: Tensor, rows: Tensor | None) -> Tensor | None:
             # The op looks at the data. Wide features would be projected first in any case.
             wide = weight.shape[1] > 2 * weight.shape[0]
             return project(x, weight, rows, compress(x, rows)) if wide else None
+        if torch._C._are_functorch_transforms_active():
+            return None  # under vmap, a token has no storage to carry its load
     elif x.requires_grad:
         product = torch.nn.functional.linear(x, weight)
         return product if rows is None else product[rows]
@@ -80,8 +82,11 @@ def _placement(structure: Structure, active: int, weight: Tensor, constant: bool
     passes_in, products = (1, 2) if constant else (2, 3)
     per_row = products * wide_in * wide_out
     hop = _INCIDENCE_COST * structure.incidences
-    selecting = _ROW_COST * active * wide_in * passes_in if active < structure.num_v else 0
-    before = active * (per_row + 2 * _ROW_COST * wide_out) + 4 * hop * wide_out + selecting
+    per_row_before = per_row + 2 * _ROW_COST * wide_out
+    # Isolated rows are either multiplied for nothing, or left out by copying the others.
+    multiplying = (structure.num_v - active) * (per_row_before + _ROW_COST * wide_in)
+    selecting = 2 * _ROW_COST * active * wide_in * passes_in
+    before = active * per_row_before + 4 * hop * wide_out + min(multiplying, selecting)
     after = active * (per_row + _ROW_COST * (passes_in * wide_in + wide_out))
     after += 2 * hop * passes_in * wide_in
     between = structure.num_e * (per_row + _ROW_COST * (wide_in + wide_out))
@@ -89,7 +94,9 @@ def _placement(structure: Structure, active: int, weight: Tensor, constant: bool
     # With more hyperedges than vertices, the whole map has savings that its hops lack.
     if structure.num_e < active and between < min(before, after):
         return "between"
-    return "before" if before <= after else "after"
+    if after < before:
+        return "after"
+    return "before" if multiplying <= selecting else "before, selected"
 
 
 def convolve(
@@ -113,7 +120,9 @@ def convolve(
             )
         elif place == "after":
             x, last = propagate(x, code | compact_out, active, *graph), maps.STAY | compact_in
-        elif compact:
+        elif place == "before":
+            last = code
+        else:
             x = propagate(x, maps.STAY | compact_out, active, *graph)
         z = _dense(x, weight)
     seed = draw_seed(ending.rate)

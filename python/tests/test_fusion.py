@@ -1,10 +1,14 @@
 """Sparse features, fused dropout and reused buffers."""
 
+import weakref
+
 import pytest
 import torch
 from oracles import assert_close, random_edges, smoothing_matrix
 
 import rhgnn
+from rhgnn._native import buffers
+from rhgnn._structure import from_index
 
 N = 700
 
@@ -147,3 +151,64 @@ def test_a_buffer_is_reused_only_once_nothing_refers_to_it(keep):
     rhgnn.empty_cache()
     assert torch.equal(torch.as_tensor(kept), copy)
     assert len(addresses) < 8
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("widths", [(16, 4), (4, 70)])
+@pytest.mark.parametrize("isolated", [slice(0, N, 20), slice(N - 30, N), slice(0, N, 2)])
+def test_a_nan_gradient_at_an_isolated_vertex_reaches_nothing(isolated, widths, bias):
+    active = sorted(set(range(N)) - set(range(N)[isolated]))
+    edges = [active[i : i + 3] for i in range(len(active) - 2)]
+    layer = rhgnn.nn.HGNNConv(*widths, bias, is_last=True).double()
+    x = torch.randn(N, widths[0], dtype=torch.float64, requires_grad=True)
+    actual = layer(x, rhgnn.Hypergraph(N, edges))
+    expected = (smoothing_matrix(N, edges, [1.0] * len(edges)) @ layer.theta(x))[active]
+    # The root of an isolated vertex's zeros has no finite slope.
+    grads = [
+        torch.autograd.grad(y.square().sum(1).sqrt().sum(), [x, *layer.parameters()])
+        for y in (actual, expected)
+    ]
+    for ours, theirs in zip(*grads, strict=True):
+        torch.testing.assert_close(ours, theirs)
+
+
+def test_vmap_over_features_wide_enough_to_be_scanned():
+    hg, layer = rhgnn.Hypergraph(N, *random_edges(1, N, 40)), rhgnn.nn.HGNNConv(90, 4).eval()
+    xs = torch.stack([mostly_zero(), torch.randn(N, 90)])
+    assert_close(torch.vmap(lambda x: layer(x, hg))(xs), torch.stack([layer(x, hg) for x in xs]))
+
+
+def test_scratch_keeps_its_memory_when_the_cache_is_emptied():
+    rhgnn.empty_cache()
+    scratch = buffers.Scratch(1 << 20, False)
+    block = weakref.ref(buffers._blocks[0])
+    rhgnn.empty_cache()
+    assert block().address == scratch.address
+    del scratch
+    assert block() is None
+
+
+def test_a_result_that_is_kept_for_long_leaves_the_cache():
+    rhgnn.empty_cache()
+    kept = buffers.empty(torch.empty(0), 1 << 16).fill_(3)
+    for _ in range(2 * buffers._GIVEN_AWAY):
+        buffers.empty(kept, 1 << 16)
+    assert kept.data_ptr() not in [block.address for block in buffers._blocks]
+    assert (kept == 3).all()
+
+
+def test_emptying_the_cache_frees_the_last_index():
+    graph = weakref.ref(from_index(torch.tensor([[0, 4], [0, 0]]), 5, None).graph())
+    rhgnn.empty_cache()
+    assert graph() is None
+
+
+@pytest.mark.parametrize("last", [1.0, 2.0])
+def test_identity_features_and_their_near_miss(last):
+    hg, layer = rhgnn.Hypergraph(N, [[v] for v in range(N)]), rhgnn.nn.HGNNConv(N, 21, is_last=True)
+    x, grad = torch.eye(N), torch.randn(N, 21)
+    x[-1, -1] = last
+    y = layer(x.to_sparse(), hg)
+    y.backward(grad)
+    assert_close(y, layer.theta(x))
+    assert_close(layer.theta.weight.grad, grad.T @ x)

@@ -97,3 +97,43 @@ def test_unknown_kernels_are_refused():
 def test_a_panic_in_go_becomes_an_exception():
     with pytest.raises(RuntimeError, match="internal error"):
         rhgnn._native.library.library().call("release", 2**40)
+
+
+def test_threads_build_and_drop_hypergraphs_quietly():
+    result = run("""
+        import sys
+        sys.setswitchinterval(1e-6)
+        def work():
+            for _ in range(500):
+                rhgnn.Hypergraph(3, [[0, 1]]).v2v(x[:3])
+        for _ in range(4):
+            threading.Thread(target=work).start()
+    """)
+    assert result.returncode == 0
+    assert "Exception" not in result.stderr
+
+
+def test_a_large_hypergraph_is_planned_in_an_exit_handler():
+    result = run("""
+        import atexit
+        big = rhgnn.Hypergraph(4000, np.random.default_rng(0).integers(4000, size=(30000, 6)))
+        atexit.register(lambda: print(big.v2v(torch.ones(4000, 1)).mean().round().item()))
+    """)
+    assert result.stdout == "1.0\n", result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_build_use_drop_cycles_leave_memory_flat():
+    result = run("""
+        gc.disable()  # so that a reference cycle counts as a leak
+        layer, sparse = rhgnn.nn.HGNNConv(64, 8), (x[:200] < 0.05).float().to_sparse()
+        def resident_after(cycles):
+            for _ in range(cycles):
+                layer(sparse, rhgnn.Hypergraph(200, members[:100] % 200)).sum().backward()
+            with open("/proc/self/statm") as sizes:
+                return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        warm = resident_after(1000)
+        print(resident_after(10_000) - warm)
+    """)
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout) < 8 << 20

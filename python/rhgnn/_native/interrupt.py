@@ -23,6 +23,10 @@ def interruptible(incidences: int, call: Callable[[Any], T]) -> T:
     flag = ctypes.c_int32()
     with ThreadPoolExecutor(1) as pool:
         try:
-            return pool.submit(call, ctypes.byref(flag)).result()
+            try:
+                future = pool.submit(call, ctypes.byref(flag))
+            except RuntimeError:  # no thread can start, as in an atexit handler
+                return call(None)
+            return future.result()
         finally:
             flag.value = 1
