@@ -21,14 +21,14 @@ settings = _Settings()
 def config(strategy: str | None = None, *, fuse: bool | None = None) -> Iterator[None]:
     """Forces a choice that rhgnn otherwise makes itself, on this thread.
 
-    Results differ between settings by rounding only, and by which elements dropout picks.
-    Activation checkpointing repeats the forward pass, so call its ``backward`` inside the block.
+    Results differ between settings by rounding only. Activation checkpointing repeats the forward
+    pass, so call its ``backward`` inside the block.
 
     Args:
         strategy: ``"auto"`` lets the cost model choose. ``"plain"`` makes the two hops as they
             are. ``"paper"`` shares partial sums within the RHGNN paper's blocks. ``"shared"``
             shares every partial sum that can be found, and collapses nothing.
-        fuse: ``False`` makes layers call their projection, activation and dropout as modules.
+        fuse: ``False`` gives a layer's projection, activation and dropout a pass each.
 
     Example:
         >>> with rhgnn.config(strategy="plain"):

@@ -123,11 +123,11 @@ def test_dropout_keeps_the_right_share_and_its_gradient(rate):
 @pytest.mark.parametrize("name", ["HGNN", "UniGCN", "UniSAGE", "HGCN"])
 @pytest.mark.parametrize("num_e", [300, 4000])
 def test_fused_training_matches_unfused(name, num_e):
-    """Large enough for reused buffers and for several threads."""
+    """With the same dropout, and large enough for reused buffers and several threads."""
     hg, x, losses = rhgnn.Hypergraph(3000, *random_edges(1, 3000, num_e)), torch.randn(3000, 64), []
     for fuse in (True, False):
         torch.manual_seed(0)
-        net = getattr(rhgnn.models, name)(64, 140, 5, drop_rate=0, num_layers=3)
+        net = getattr(rhgnn.models, name)(64, 140, 5, num_layers=3)
         optimiser, steps = torch.optim.SGD(net.parameters(), 1e-3), []
         for _ in range(3):
             optimiser.zero_grad()

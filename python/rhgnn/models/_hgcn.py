@@ -3,7 +3,7 @@ from torch import Tensor, nn
 from .._hypergraph.hypergraph import Hypergraph
 from ..nn import HypergraphConv
 from ..nn._hypergraph_conv import structure_for
-from ..nn._submodules import Tail, is_stock
+from ..nn._submodules import Tail, is_fusable
 from ._stacks import widths
 
 
@@ -49,7 +49,7 @@ class HGCN(nn.Module):
                 tail = Tail(self.act, self.bns[i] if self.bns else None, self.drop)
             if (
                 type(layer) is HypergraphConv
-                and is_stock(layer, HypergraphConv)
+                and is_fusable(layer, HypergraphConv)
                 and layer._is_fixed()
             ):
                 X = tail.rest(layer._convolve(X, structure, tail.fused))

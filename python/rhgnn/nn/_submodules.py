@@ -12,8 +12,7 @@ from .._config import settings
 def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether calling the module does just what torch's own class does, and nobody is watching."""
     return (
-        settings.fuse
-        and type(module).forward is kind.forward
+        type(module).forward is kind.forward
         and "forward" not in module.__dict__
         and not (module._forward_hooks or module._forward_pre_hooks)
         and not (module._backward_hooks or module._backward_pre_hooks)
@@ -22,11 +21,16 @@ def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
     )
 
 
+def is_fusable(module: nn.Module, kind: type[nn.Module]) -> bool:
+    """Dropout asks ``is_stock`` instead, as its mask must not depend on a setting."""
+    return settings.fuse and is_stock(module, kind)
+
+
 def _is_stock_linear(linear: nn.Module) -> bool:
     kind = type(linear)
     from_pyg = kind.__name__ == "Linear" and kind.__module__ == "torch_geometric.nn.dense.linear"
     # A parametrisation is a submodule, and runs whenever the weight is read.
-    return is_stock(linear, kind if from_pyg else nn.Linear) and not linear._modules
+    return is_fusable(linear, kind if from_pyg else nn.Linear) and not linear._modules
 
 
 def can_project(linear: nn.Module, x: Tensor) -> bool:
@@ -92,14 +96,14 @@ class Tail:
     def __init__(
         self, act: nn.Module | None, bn: nn.Module | None, dropout: nn.Dropout | None
     ) -> None:
-        relu = act is not None and is_stock(act, nn.ReLU)
+        relu = act is not None and is_fusable(act, nn.ReLU)
         self.act, self.bn, self.dropout = None if relu else act, bn, dropout
         rate = 0.0
         if (
             self.act is None
             and bn is None
             and dropout is not None
-            and is_stock(dropout, nn.Dropout)
+            and is_fusable(dropout, nn.Dropout)
         ):
             rate, self.dropout = rate_of(dropout), None
         self.fused = _fused.Ending(relu, rate)
