@@ -150,4 +150,4 @@ def empty_cache() -> None:
     """Returns to the system the memory that rhgnn keeps for reuse."""
     global _latest
     _latest = None
-    buffers.drop_all()
+    buffers.drop_from(0)

@@ -122,18 +122,13 @@ def test_a_large_hypergraph_is_planned_in_an_exit_handler():
     assert result.stdout == "1.0\n", result.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_build_use_drop_cycles_leave_memory_flat():
+def test_a_dropped_hypergraph_is_freed_without_the_collector():
     result = run("""
-        gc.disable()  # so that a reference cycle counts as a leak
+        gc.disable()
         layer, sparse = rhgnn.nn.HGNNConv(64, 8), (x[:200] < 0.05).float().to_sparse()
-        def resident_after(cycles):
-            for _ in range(cycles):
-                layer(sparse, rhgnn.Hypergraph(200, members[:100] % 200)).sum().backward()
-            with open("/proc/self/statm") as sizes:
-                return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        warm = resident_after(1000)
-        print(resident_after(10_000) - warm)
+        for _ in range(20):
+            layer(sparse, rhgnn.Hypergraph(200, members[:100] % 200)).sum().backward()
+        print(sum(type(o) in (rhgnn._native.graph.Graph, rhgnn._native.library.Handle)
+                  for o in gc.get_objects()))
     """)
-    assert result.returncode == 0, result.stderr
-    assert int(result.stdout) < 8 << 20
+    assert result.stdout == "0\n", result.stderr

@@ -127,11 +127,11 @@ def drop_idle() -> None:
         _blocks = [block for block in _blocks if block.user() is not None]
 
 
-def drop_all() -> None:
-    """A block that is in use then goes back to the system when its tensor dies."""
+def drop_from(size: int) -> None:
+    """Drops every block of at least this size. One in use lasts as long as its tensor."""
     global _blocks
     with _lock:
-        _blocks = []
+        _blocks = [block for block in _blocks if block.size < size]
 
 
 def _after_fork() -> None:

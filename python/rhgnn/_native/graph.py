@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._ops.maps import STRATEGY_SHIFT
 from . import buffers
 from .interrupt import interruptible
 from .library import Handle, library
@@ -40,12 +41,12 @@ class Graph(Handle):
         _live.add(id(self))
 
     # The defaults outlive this module's globals at interpreter exit.
-    def __del__(self, live: set[int] = _live, drop_all: Any = buffers.drop_all) -> None:
+    def __del__(self, live: set[int] = _live, drop_from: Any = buffers.drop_from) -> None:
         if hasattr(self, "owner"):
             super().__del__()
             live.discard(id(self))
             if not live:
-                drop_all()
+                drop_from(1 << 21)  # smaller blocks serve a hypergraph that every step builds anew
 
     @functools.cached_property
     def active(self) -> Tensor:
@@ -60,8 +61,9 @@ class Graph(Handle):
         key = (threads, precise, code, width)
         size = self._scratch.get(key)
         if size is None:
-            if not any(known[2] == code for known in tuple(self._scratch)):
-                buffers.drop_idle()  # the last plan's scratch would add to planning's peak
+            searched = code >> STRATEGY_SHIFT
+            if searched and not any(known[2] == code for known in tuple(self._scratch)):
+                buffers.drop_idle()  # the plain plan's scratch would add to the search's peak
             size = self._scratch[key] = interruptible(
                 self.incidences,
                 lambda flag: self.owner.ask(

@@ -10,14 +10,19 @@ from torch import Tensor
 from .._structure import Args
 
 _library = torch.library.Library("rhgnn", "DEF")
+_BACKENDS = ("CPU", "SparseCPU", "SparseCsrCPU")
 
 
-def _plain_keys(inference: bool) -> int:
-    with torch.inference_mode(inference):
-        return torch._C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
+def _special_keys() -> int:
+    """The dispatch keys that no ordinary CPU tensor has, dense or sparse."""
+    with torch.inference_mode(False):
+        keys = torch._C._dispatch_keys(torch.empty(0, device="cpu"))
+    for backend in _BACKENDS:
+        keys = keys | torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, backend))
+    return ~keys.raw_repr()
 
 
-_PLAIN_KEYS = (_plain_keys(False), _plain_keys(True))
+_SPECIAL_KEYS = _special_keys()
 
 
 def define(
@@ -34,7 +39,7 @@ def define(
     """
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    for key in ("CPU", "SparseCPU", "SparseCsrCPU"):
+    for key in _BACKENDS:
         _library.impl(name, kernel, key)
     torch.library.register_fake(f"rhgnn::{name}", fake, lib=_library)
     if backward is not None:
@@ -67,7 +72,7 @@ def define(
         tracked = torch.autograd.forward_ad._current_level >= 0
         for tensor in args[:tensors]:
             if tensor is not None:
-                if torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS:
+                if torch._C._dispatch_keys(tensor).raw_repr() & _SPECIAL_KEYS:
                     return op(*args)
                 tracked = tracked or (tensor.requires_grad and torch.is_grad_enabled())
         return function.apply(*args) if tracked and backward is not None else kernel(*args)
