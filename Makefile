@@ -53,8 +53,9 @@ test-go: toolchain
 	GOARCH=arm64 CGO_ENABLED=0 go build ./gocore/...
 	GOARCH=arm64 CGO_ENABLED=0 go vet ./gocore/...
 
+# Two workers share the cores, so their OpenMP threads should sleep rather than spin.
 test-python: $(INSTALLED) lib
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
 
 lint: lint-python lint-go
 

@@ -31,7 +31,11 @@ def assert_same_step(ours, theirs, x, our_graph, their_graph, rounds=2):
             results.append({"y": y, **grads, **({"x": own.grad} if x.requires_grad else {})})
         assert results[0].keys() == results[1].keys()
         for name, expected in results[1].items():
-            assert_close(results[0][name], expected)
+            if name.endswith("atten_dst.weight") and expected.abs().max() < 1e-6:
+                # Equal shifts cancel in a softmax, and both sides hold only rounding.
+                assert results[0][name].abs().max() < 1e-6
+            else:
+                assert_close(results[0][name], expected)
 
 
 def both_graphs(num_v, edges, weights=None):

@@ -9,7 +9,7 @@ import (
 )
 
 // lookahead is read by the assembly.
-const lookahead = plan.Lookahead
+const lookahead = plan.Lookahead //nolint:unused // used through go_asm.h
 
 func vectorISAs() (isas []*ISA) {
 	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {

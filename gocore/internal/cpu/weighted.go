@@ -78,7 +78,7 @@ func ArgMax[T Float](m Machine, g *incidence.Graph, toEdges bool, x Matrix[T], w
 					weight = weights[n]
 				}
 				for i, y := range x.Row(int(side.Idx[k]))[c:][:len(winners)] {
-					if y *= weight; k == side.Ptr[r] || !(y <= largest[i]) && !math.IsNaN(float64(largest[i])) {
+					if y *= weight; k == side.Ptr[r] || y > largest[i] || math.IsNaN(float64(y)) && !math.IsNaN(float64(largest[i])) {
 						largest[i], winners[i] = y, int64(n)
 					}
 				}
