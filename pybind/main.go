@@ -14,6 +14,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/cgo"
 	"runtime/debug"
 	"unsafe"
@@ -23,7 +24,12 @@ import (
 
 func main() {}
 
+// ballast is never touched, so it takes no memory. It spaces out the collections of
+// a small heap, each of which stalls a training step while torch's threads spin.
+var ballast = make([]byte, 16<<20)
+
 func init() {
+	runtime.KeepAlive(ballast)
 	// The heap is mostly arrays without pointers, so collecting often is cheap.
 	debug.SetGCPercent(25)
 }

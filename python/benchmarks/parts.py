@@ -105,7 +105,8 @@ class Parts:
         self, part: str, contenders: Iterable[str], name: str, model: str, features: str
     ) -> Iterator[Record]:
         race = self._race(contenders, name, model, "timed.Epoch", model, features == "sparse")
-        race.rules = replace(self._rules, turn_seconds=0.08)
+        # A core that has idled is slow for about a tenth of a second, which training never sees.
+        race.rules = replace(self._rules, turn_seconds=0.3)
         with closing(race):
             figures = race.run(cold_start=True)
             for contender in figures:

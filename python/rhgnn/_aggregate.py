@@ -77,7 +77,7 @@ def linear(structure: Structure, x: Tensor, code: int) -> Tensor:
         check_features(x, structure.num_v, "vertices")
     rows = structure.num_e if hops == maps.TO_EDGES else structure.num_v
     return narrowed(
-        propagate(widened(x), code | strategy_bits(structure), rows, *structure.args), x
+        propagate(widened(x), code | strategy_bits(structure, code), rows, *structure.args), x
     )
 
 

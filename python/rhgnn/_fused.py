@@ -105,7 +105,7 @@ def convolve(
 ) -> Tensor:  # fmt: skip
     """ending(map(x · weightᵀ + bias)), or with the bias added after the map."""
     graph, active, bias_map = structure.args, _active(structure), code if bias_first else 0
-    code |= strategy_bits(structure)
+    code |= strategy_bits(structure, code)
     compact = active < structure.num_v
     compact_in, compact_out = (maps.COMPACT_IN, maps.COMPACT_OUT) if compact else (0, 0)
 
@@ -139,7 +139,7 @@ def aggregate(
     if residual is not None:
         residual = wide if residual is z else widened(residual).to(wide.dtype)
     y, _ = finish(
-        wide, bias, residual, code | strategy_bits(structure), 0,
+        wide, bias, residual, code | strategy_bits(structure, code), 0,
         ending.relu, ending.rate, draw_seed(ending.rate), _active(structure), *structure.args,
     )  # fmt: skip
     return narrowed(y, z)

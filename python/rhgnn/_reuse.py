@@ -3,6 +3,7 @@
 import torch
 
 from ._config import STRATEGIES, settings
+from ._native.graph import Graph
 from ._ops import maps
 from ._structure import Structure
 
@@ -23,8 +24,13 @@ def may_be_repeated() -> bool:
     )
 
 
-def strategy_bits(structure: Structure) -> int:
-    """Counts one use of a hypergraph, and returns the strategy part of its map's code.
+def _plain_costs_more(graph: Graph) -> bool:
+    """With many small hyperedges on few vertices, collapsing beats writing their rows even once."""
+    return graph.num_e > max(32 * graph.num_active, 4096) and graph.incidences < 16 * graph.num_e
+
+
+def strategy_bits(structure: Structure, code: int) -> int:
+    """Counts one use of a hypergraph, and returns the strategy to add to its map's code.
 
     The code is saved for the backward pass, which therefore runs the same plan.
     """
@@ -37,4 +43,4 @@ def strategy_bits(structure: Structure) -> int:
     # A forward pass after a backward pass is a second training step.
     if graph.uses > _PLAIN_USES or graph.differentiated or may_be_repeated():
         return _SEARCHED
-    return _PLAIN
+    return _SEARCHED if code & maps.HOPS == maps.BOTH and _plain_costs_more(graph) else _PLAIN

@@ -107,6 +107,13 @@ def test_a_hypergraph_used_once_pays_for_no_search():
     assert steps == [{0}, {3}]
 
 
+def test_many_small_hyperedges_collapse_from_the_first_use():
+    hg = rhgnn.Hypergraph(40, *random_edges(0, 40, 5000), merge=False)
+    with Strategies() as watch:
+        hg.v2e(hg.v2v(torch.rand(40, 2)))
+    assert watch.seen == [3, 0]
+
+
 def test_the_search_comes_by_the_tenth_use_and_backward_keeps_its_plan():
     hg, x = rhgnn.Hypergraph(40, *random_edges(0)), torch.rand(40, 2, requires_grad=True)
     with Strategies() as watch:
