@@ -126,3 +126,20 @@ func (g *Graph) rowSums(m plan.Map) []float64 {
 	}
 	return sums
 }
+
+// Scalings writes the diagonals of a map of both hops: diag(out) H diag(edges) Hᵀ diag(in).
+func (g *Graph) Scalings(c Code, in, edges, out []float64) error {
+	m, err := g.linearMap(c)
+	if err != nil {
+		return err
+	}
+	fill := func(to, scale []float64) {
+		for i := copy(to, scale); i < len(to); i++ {
+			to[i] = 1
+		}
+	}
+	fill(in, m.Right)
+	fill(edges, m.Mid)
+	fill(out, m.Left)
+	return nil
+}

@@ -90,3 +90,11 @@ func rh_describe(cancel *int32, threads int, handle uintptr, code int, text **C.
 		return err
 	})
 }
+
+//export rh_scalings
+func rh_scalings(handle uintptr, code int, in, edges, out unsafe.Pointer) *C.char {
+	return guard(func() error {
+		g := graph(handle)
+		return g.Scalings(gocore.Code(code), borrow[float64](in, g.NumV()), borrow[float64](edges, g.NumE()), borrow[float64](out, g.NumV()))
+	})
+}

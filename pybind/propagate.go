@@ -62,17 +62,23 @@ func rh_propagate(threads, precise int, handle uintptr, code, inRows, outRows, w
 	return guardFloat(precise, propagate[float32](h, code, biasMap, end), propagate[float64](h, code, biasMap, end))
 }
 
-func activate[T gocore.Float](threads, rows, width int, x, out unsafe.Pointer, end ending) func() error {
+func activate[T gocore.Float](threads, rows, width int, x, out, vertices unsafe.Pointer, firstColumn int, end ending) func() error {
 	return func() error {
-		gocore.Activate(machine(threads), matrix[T](x, rows, width), matrix[T](out, rows, width), epilogue[T](end, rows, width))
+		e := epilogue[T](end, rows, width)
+		e.Vertices, e.FirstColumn = borrow[int64](vertices, rows), firstColumn
+		gocore.Activate(machine(threads), matrix[T](x, rows, width), matrix[T](out, rows, width), e)
 		return nil
 	}
 }
 
 //export rh_activate
-func rh_activate(threads, precise, rows, width int, x, out, mask unsafe.Pointer, relu int, rate float64, seed uint64) *C.char {
+func rh_activate(threads, precise, rows, width int, x, out, mask unsafe.Pointer, relu int, rate float64, seed uint64,
+	vertices unsafe.Pointer, firstColumn int,
+) *C.char {
 	end := ending{mask: mask, relu: relu, Dropout: gocore.Dropout{Rate: rate, Seed: seed}}
-	return guardFloat(precise, activate[float32](threads, rows, width, x, out, end), activate[float64](threads, rows, width, x, out, end))
+	return guardFloat(precise,
+		activate[float32](threads, rows, width, x, out, vertices, firstColumn, end),
+		activate[float64](threads, rows, width, x, out, vertices, firstColumn, end))
 }
 
 func gate[T gocore.Float](h hop, biasMap int, end ending, biasGrad unsafe.Pointer) func() error {

@@ -149,4 +149,12 @@ def end(x: Tensor, ending: Ending) -> Tensor:
     """The ending alone."""
     if not ending.relu and ending.rate == 0:
         return x
-    return narrowed(activate(widened(x), ending.relu, ending.rate, draw_seed(ending.rate))[0], x)
+    return end_part(x, ending, draw_seed(ending.rate), None, 0)
+
+
+def end_part(
+    x: Tensor, ending: Ending, seed: Tensor | None, vertices: Tensor | None, first_column: int
+) -> Tensor:
+    """The ending of some rows and columns, equal to that part of the whole matrix's ending."""
+    y, _ = activate(widened(x), vertices, first_column, ending.relu, ending.rate, seed)
+    return narrowed(y, x)

@@ -18,10 +18,13 @@ def samples(graph):
     """Each op's arguments, for a hypergraph given as the ops take it."""
     members, _, _, n, m = graph
     k, seed = members.shape[-1], torch.tensor(7)
-    mask = ops.activate(torch.randn(n, 5), True, 0.5, seed)[1]
+    mask = ops.activate(torch.randn(n, 5), None, 0, True, 0.5, seed)[1]
     sparse, rows = (torch.rand(n, 64) < 0.05).float(), torch.tensor([1, 4, 5], dtype=torch.int32)
     return {
-        "activate": [(rand(n, 5), True, 0.5, seed), (rand(n, 20), False, 0.0, None)],
+        "activate": [
+            (rand(n, 5), torch.arange(n).flip(0), 3, True, 0.5, seed),
+            (rand(n, 20), None, 0, False, 0.0, None),
+        ],
         "argmax": [(torch.randn(n, 3), torch.rand(k), True, *graph)],
         "attend": [(rand(n), rand(m), False, 0.2, 0.001, 5.0, 0.3, seed, *graph)],
         "compress": [(sparse, None), (sparse, rows)],

@@ -35,6 +35,10 @@ type Epilogue[T Float] struct {
 	Dropout
 	// Mask gets a bit per element that a gradient passes through, in whole words a row.
 	Mask []uint16
+	// Where the rows are part of a larger matrix, Vertices numbers them in it and
+	// FirstColumn is where they start, so that dropout does what it would to the whole.
+	Vertices    []int64
+	FirstColumn int
 }
 
 // finishRows is how many rows are summed before their epilogue: few enough to be in
@@ -86,8 +90,11 @@ func (f *finisher[T]) add(r int, empty bool) {
 		return
 	}
 	if f.args.threshold > 0 {
+		if e.Vertices != nil {
+			r = int(e.Vertices[r])
+		}
 		row.start, row.salt = e.keys(r)
-		row.start += uint32(f.first) * drawStep
+		row.start += uint32(e.FirstColumn+f.first) * drawStep
 	}
 	f.count++
 }

@@ -28,12 +28,13 @@ _SIGNATURES = {
     "read_sample": "ppppp",
     "graph": "iiippppp",
     "active": "pp",
+    "scalings": "pippp",
     "ends": "ppp",
     "partition": "ppddipppp",
     "describe": "pipip",
     "prepare": "piipiip",
     "propagate": "iipiiiiipppipppidi",
-    "activate": "iiiipppidi",
+    "activate": "iiiipppidipi",
     "gate": "iipiiiippppd",
     "weighted_scratch": "iipiip",
     "weighted_sum": "iipiiiiipppp",
@@ -51,17 +52,20 @@ _SIGNATURES = {
 _TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
 
 
+def declare(**signatures: str) -> None:
+    """Makes more exports callable. A feature that is imported on demand declares its own."""
+    _SIGNATURES.update(signatures)
+
+
 class Library:
     """One Go runtime. Its handles mean nothing to another."""
 
     def __init__(self, path: Path, openmp: int | None) -> None:
-        shared = self.shared = ctypes.CDLL(str(path))
+        self.shared = ctypes.CDLL(str(path))
         self._exports: dict[str, Callable[..., int | None]] = {}
-        for name, letters in _SIGNATURES.items():
-            export = getattr(shared, f"rh_{name}")
-            export.argtypes = [_TYPES[letter] for letter in letters]
-            export.restype = ctypes.c_void_p
-            self._exports[name] = export
+        # A finalizer may call these after this module's globals are gone.
+        self._bind("free")
+        self._bind("release")
         chosen = ctypes.c_void_p()
         self.call(
             "start", os.environ.get("RHGNN_KERNELS", "").encode(), openmp, ctypes.byref(chosen)
@@ -70,8 +74,15 @@ class Library:
         self.on_torch_threads = openmp is not None
         self.alive = True
 
+    def _bind(self, name: str) -> Callable[..., int | None]:
+        export = getattr(self.shared, f"rh_{name}")
+        export.argtypes = [_TYPES[letter] for letter in _SIGNATURES[name]]
+        export.restype = ctypes.c_void_p
+        self._exports[name] = export
+        return export
+
     def call(self, name: str, *args: Any) -> None:
-        message = self._exports[name](*args)
+        message = (self._exports.get(name) or self._bind(name))(*args)
         if message:
             text = self.take_text(message)
             raise (ValueError if text[0] == "V" else RuntimeError)(text[1:])
