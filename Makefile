@@ -92,5 +92,8 @@ dgl:
 		|| { rm -rf $(DGL); echo "DGL could not be installed, and will not be measured." >&2; }; \
 	else echo "micromamba is not on PATH, so DGL will not be measured." >&2; fi
 
+# The targets of one area each. They may add to setup, test and lint.
+include $(wildcard make/*.mk)
+
 clean:
 	rm -rf build dist out python/*.egg-info $(LIBRARY)

@@ -3,14 +3,44 @@
 import argparse
 import json
 import statistics
+from pathlib import Path
 
 import torch
 
 from rhgnn._cli.archive import Archive
 from rhgnn._cli.dataset import read_features, read_hypergraph, read_labels
 from rhgnn._cli.fit import History, fit
-from rhgnn._cli.networks import build_network
+from rhgnn._cli.networks import MODELS, build_network
 from rhgnn._cli.split import read_split
+from rhgnn._cli.values import COUNT, RATE, SEED, STEP
+
+HELP = "train a vertex classifier on a file"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Train a vertex classifier with Adam and report its test accuracy at the best validation "
+        "epoch, or at the last one if there are no validation vertices. A file without masks is "
+        "split 50/25/25 at random; one without features gets a sparse identity."
+    )
+    add = parser.add_argument
+    add(
+        "file",
+        type=Path,
+        help=".npz with num_v, indptr, indices and labels; optionally CSR features (x_shape, "
+        "x_indptr, x_indices, x_data) and train_mask, val_mask, test_mask",
+    )
+    add("--model", type=str.lower, choices=MODELS, default="hgnn", help="default: %(default)s")
+    add("--layers", type=COUNT, default=3, help="number of layers (default: %(default)s)")
+    add("--hidden", type=COUNT, default=128, help="hidden width (default: %(default)s)")
+    add("--heads", type=COUNT, default=1, help="unigat's attention heads (default: %(default)s)")
+    add("--epochs", type=COUNT, default=200, help="default: %(default)s")
+    add("--dropout", type=RATE, default=0.5, help="default: %(default)s")
+    add("--batch-norm", action="store_true", help="normalise after each hidden layer")
+    add("--lr", type=STEP, default=0.01, help="learning rate (default: %(default)s)")
+    add("--weight-decay", type=STEP, default=5e-4, help="default: %(default)s")
+    add("--seed", type=SEED, default=0, help="for weights, dropout, split (default: %(default)s)")
+    add("--json", action="store_true", help="print the result as one JSON object")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -1,0 +1,26 @@
+"""Parsers for the values of flags."""
+
+import argparse
+import math
+from collections.abc import Callable
+
+
+def _number(kind: type, low: float, high: float, wanted: str) -> Callable[[str], float]:
+    """Return a parser for numbers in [low, high)."""
+
+    def convert(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value < high:
+            raise argparse.ArgumentTypeError(f"expected {wanted}, got {text!r}")
+        return value
+
+    return convert
+
+
+COUNT = _number(int, 1, 2**31, "a whole number from 1 to 2^31 - 1")
+SEED = _number(int, 0, 2**63, "a whole number from 0 to 2^63 - 1")
+RATE = _number(float, 0, 1, "a number from 0 up to, but not including, 1")
+STEP = _number(float, 0, 1e30, "a number from 0 to 1e30")
