@@ -89,6 +89,11 @@ class Hypergraph(Members, Messages):
     def __repr__(self) -> str:
         return f"Hypergraph(num_v={self.num_v}, num_e={self.num_e})"
 
+    def _repr_html_(self) -> str:
+        from .._display import hypergraph_html
+
+        return hypergraph_html(self)
+
     def to(self: Kind, device: Device) -> Kind:
         """Returns this hypergraph. Only the CPU is supported."""
         self.device = _checked_device(device)
