@@ -1,6 +1,7 @@
 """Fast hypergraph neural networks for PyTorch, a drop-in for dhg and PyG."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from . import _dhg, models, nn
 from ._accelerate import accelerate
@@ -12,6 +13,14 @@ from ._partition import Partition, partition
 from ._sampling import NeighborLoader, Sample
 from ._structure import empty_cache
 
+if TYPE_CHECKING:
+    from . import distributed
+    from ._data import Dataset, read, write
+    from ._offload import offload
+
+# Imported on first use, which keeps `import rhgnn` quick.
+_LAZY = {"Dataset": "._data", "read": "._data", "write": "._data", "offload": "._offload"}
+
 from_dhg = Hypergraph.from_dhg
 from_hyperedge_index = Hypergraph.from_hyperedge_index
 from_incidence = Hypergraph.from_incidence
@@ -21,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Analysis",
     "Batch",
+    "Dataset",
     "Hypergraph",
     "NeighborLoader",
     "Partition",
@@ -29,6 +39,7 @@ __all__ = [
     "analyze",
     "batch",
     "config",
+    "distributed",
     "empty_cache",
     "from_dhg",
     "from_hyperedge_index",
@@ -36,9 +47,20 @@ __all__ = [
     "load_structure",
     "models",
     "nn",
+    "offload",
     "partition",
+    "read",
+    "write",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "distributed":
+        return importlib.import_module(".distributed", __name__)
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
     return _dhg.forward(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
