@@ -1,38 +1,56 @@
 """Reports on a hypergraph's shape and on the plan that smooths it."""
 
 import copy
+import itertools
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ._config import STRATEGIES, settings
+from ._display import table
 from ._hypergraph import arrays
 from ._hypergraph.hypergraph import Hypergraph, structure_of
 from ._native.graph import Graph
 from ._native.interrupt import interruptible
 from ._ops import maps
 from ._partition import partition
+from ._structure import Structure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TILE = 128  # float32 columns that the kernels take at once
 
 
 class Analysis:
-    """What :func:`rhgnn.analyze` found. Print it, or read ``as_dict()``."""
+    """What :func:`rhgnn.analyze` found. Print it, ``plot()`` it or read ``as_dict()``."""
 
-    def __init__(self, facts: dict[str, Any]) -> None:
-        self._facts = facts
+    def __init__(self, facts: dict[str, Any], structure: Structure, order: NDArray[Any]) -> None:
+        self._facts, self._structure, self._order = facts, structure, order
 
     def as_dict(self) -> dict[str, Any]:
         """The facts, ready for JSON. A load is one row read by one smoothing."""
         return copy.deepcopy(self._facts)
 
+    def plot(self) -> "Figure":
+        """Draws the degrees, the incidence matrix in block order and the loads saved."""
+        from ._plot import draw
+
+        return draw(self._facts, self._structure, self._order)
+
     def __repr__(self) -> str:
+        return "\n".join(f"{name:<20}{text}" for name, text in self._lines().items())
+
+    def _repr_html_(self) -> str:
+        return table("Analysis", self._lines())
+
+    def _lines(self) -> dict[str, str]:
         f = self._facts
         left = f["loads_planned"] / f["loads_plain"] if f["loads_plain"] else 1.0
-        lines = {
+        return {
             "hypergraph": f"{f['num_v']:,} vertices ({f['isolated_vertices']:,} isolated), "
             f"{f['num_e']:,} hyperedges, {f['num_incidences']:,} incidences",
             "vertex degree": _spread_text(f["vertex_degree"]),
@@ -43,7 +61,6 @@ class Analysis:
             f"read at width {f['width']}": f"{f['bytes_plain'] / 1e6:,.1f} MB plain, "
             f"{f['bytes_planned'] / 1e6:,.1f} MB planned",
         }
-        return "\n".join(f"{name:<20}{text}" for name, text in lines.items())
 
 
 def analyze(hg: Hypergraph, width: int = 128) -> Analysis:
@@ -61,7 +78,8 @@ def analyze(hg: Hypergraph, width: int = 128) -> Analysis:
     both, to_edges, to_vertices = (
         _describe(graph, code) for code in (maps.MEAN, maps.TO_EDGES, maps.TO_VERTICES)
     )
-    block_sizes = np.array([len(block) for block in partition(hg).blocks], np.int64)
+    blocks = partition(hg).blocks
+    block_sizes = np.array([len(block) for block in blocks], np.int64)
     tiles = -(-width // _TILE)
     return Analysis(
         {
@@ -84,7 +102,9 @@ def analyze(hg: Hypergraph, width: int = 128) -> Analysis:
             "loads_e2v": to_vertices["loads"],
             "bytes_plain": 8 * width * graph.incidences,
             "bytes_planned": 4 * width * both["loads"],
-        }
+        },
+        structure,
+        np.fromiter(itertools.chain.from_iterable(blocks), np.int64, graph.num_e),
     )
 
 
