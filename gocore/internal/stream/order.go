@@ -1,0 +1,128 @@
+package stream
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"rhgnn/gocore/internal/cache"
+	"rhgnn/gocore/internal/incidence"
+	"rhgnn/gocore/internal/parallel"
+	"rhgnn/gocore/internal/partition"
+)
+
+// Order names a way to line up a hop's sums.
+type Order int
+
+// The orders. Auto is whichever of the others moves the fewest bytes.
+const (
+	ByID Order = iota
+	Paper
+	Clustered
+	Greedy
+	Auto
+)
+
+// Scheduler schedules both hops of a hypergraph, which share some of the work.
+type Scheduler struct {
+	team     parallel.Team
+	graph    *incidence.Graph
+	clusters func() partition.Order
+	blocks   func() []int32
+}
+
+// NewScheduler does no work until a schedule is asked for.
+func NewScheduler(team parallel.Team, g *incidence.Graph) *Scheduler {
+	return &Scheduler{
+		team: team, graph: g,
+		clusters: sync.OnceValue(func() partition.Order { return partition.Clustered(team, g) }),
+		blocks:   sync.OnceValue(func() []int32 { return byPriority(partition.Split(team, g, partition.Paper)) }),
+	}
+}
+
+// HopOf is the aggregation into hyperedges, or else into vertices.
+func HopOf(g *incidence.Graph, toEdges bool) Hop { return Hop{g.Side(toEdges), g.Side(!toEdges)} }
+
+// Schedule returns a hop's schedule and the order that it has. rowBytes weighs
+// rows against indices, for Auto.
+func (s *Scheduler) Schedule(toEdges bool, order Order, limits Limits, policy cache.Policy, rowBytes int) (*Schedule, Order) {
+	h := HopOf(s.graph, toEdges)
+	if order != Auto {
+		return Cut(s.team, h, s.lineUp(toEdges, order, limits), limits, policy), order
+	}
+	least := 0
+	for row := range h.Readers.Rows() {
+		least += min(h.Readers.Len(row), 1)
+	}
+	bytes := func(s *Schedule) int { return len(s.Sent)*rowBytes + 4*len(s.Index) }
+	var best *Schedule
+	for _, candidate := range []Order{ByID, Clustered, Greedy, Paper} {
+		tried, _ := s.Schedule(toEdges, candidate, limits, policy, rowBytes)
+		if best == nil || bytes(tried) < bytes(best) {
+			best, order = tried, candidate
+		}
+		if len(best.Sent) == least {
+			break
+		}
+	}
+	return best, order
+}
+
+func (s *Scheduler) lineUp(toEdges bool, order Order, limits Limits) []int32 {
+	h := HopOf(s.graph, toEdges)
+	switch {
+	case order == ByID:
+		return ids(h.Sums.Rows())
+	case order == Paper && toEdges:
+		return s.blocks()
+	case order == Paper:
+		return firstReached(h, s.blocks())
+	}
+	rank, sums := s.clusters().Vertex, ids(h.Sums.Rows())
+	if toEdges {
+		rank = s.clusters().Edge
+	}
+	slices.SortFunc(sums, func(a, b int32) int { return cmp.Compare(rank[a], rank[b]) })
+	if order == Greedy {
+		return greedy(s.team, h, sums, limits.Cache+limits.Buffer)
+	}
+	return sums
+}
+
+func ids(n int) []int32 {
+	all := make([]int32, n)
+	for i := range all {
+		all[i] = int32(i)
+	}
+	return all
+}
+
+// byPriority lists the hyperedges as their blocks leave the paper's priority
+// queue. Priorities never change, so the queue is a sort.
+func byPriority(blocks partition.Blocks) []int32 {
+	queue := ids(blocks.Rows())
+	slices.SortStableFunc(queue, func(a, b int32) int { return cmp.Compare(blocks.Priorities[b], blocks.Priorities[a]) })
+	edges := make([]int32, 0, len(blocks.Idx))
+	for _, block := range queue {
+		edges = append(edges, blocks.Row(int(block))...)
+	}
+	return edges
+}
+
+// firstReached lists the sums as the given rows first reach them, then the empty ones.
+func firstReached(h Hop, rows []int32) []int32 {
+	order, listed := make([]int32, 0, h.Sums.Rows()), make([]bool, h.Sums.Rows())
+	for _, row := range rows {
+		for _, sum := range h.Readers.Row(int(row)) {
+			if !listed[sum] {
+				order, listed[sum] = append(order, sum), true
+			}
+		}
+	}
+	for sum, done := range listed {
+		if !done {
+			order = append(order, int32(sum))
+		}
+	}
+	return order
+}

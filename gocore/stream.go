@@ -1,0 +1,42 @@
+package gocore
+
+import (
+	"fmt"
+	"math"
+
+	"rhgnn/gocore/internal/cache"
+	"rhgnn/gocore/internal/stream"
+)
+
+// The types of out-of-core training.
+type (
+	// Scheduler cuts a hypergraph's hops into blocks that fit on a device.
+	Scheduler = stream.Scheduler
+	// Schedule is one hop, cut into blocks.
+	Schedule = stream.Schedule
+	// Block counts the parts of one block.
+	Block = stream.Block
+	// Limits is the room that a schedule has.
+	Limits = stream.Limits
+)
+
+// Scheduler returns a scheduler that works on the team.
+func (g *Graph) Scheduler(team Team) *Scheduler { return stream.NewScheduler(team, g.Graph) }
+
+// ScheduleHop returns a hop's schedule, and the order that it has.
+func ScheduleHop(s *Scheduler, toEdges bool, order, policy, rowBytes int, l Limits) (*Schedule, int, error) {
+	if order < 0 || order > int(stream.Auto) || policy < 0 || policy > int(cache.Hyperdegree) {
+		return nil, 0, fmt.Errorf("there is no order %d with cache policy %d", order, policy)
+	}
+	if l.Buffer < 1 || l.Cache < 0 || l.Sums < 1 || l.Entries < 2 || max(1+2*l.Buffer+l.Cache, l.Entries) > math.MaxInt32 {
+		return nil, 0, fmt.Errorf("no schedule has the limits %+v", l)
+	}
+	schedule, chosen := s.Schedule(toEdges, stream.Order(order), l, cache.Policy(policy), rowBytes)
+	return schedule, int(chosen), nil
+}
+
+// UncachedRows counts the vertex rows that streaming the hyperedges in this order
+// sends, in chunks that fill the room and with nothing kept between them.
+func (g *Graph) UncachedRows(order []int32, room int) int {
+	return stream.Uncached(stream.HopOf(g.Graph, true), order, room)
+}

@@ -1,0 +1,7 @@
+"""Out-of-core training: rows stay on the host, and stream through a device of bounded memory."""
+
+from .counters import Counters
+from .module import Offloaded, offload
+from .traffic import Traffic, traffic
+
+__all__ = ["Counters", "Offloaded", "Traffic", "offload", "traffic"]

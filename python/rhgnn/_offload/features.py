@@ -1,0 +1,188 @@
+"""The input features, dense or sparse, in memory or in a file, and their projection."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._ops.project import compress, project, weight_grad
+from .budget import NONZERO_BUFFERS, NONZERO_TEMPORARIES, Layout
+from .layer import Layer
+from .pipeline import ALIGNMENT, Lane, Pipeline
+from .rows import ArrayRows, Rows
+from .sweep import Sweep, even_spans, over
+
+Matrix = Tensor | NDArray[Any]
+Features = Matrix | str | os.PathLike[str]
+
+# What a sweep over the features needs for each row, in rows of the first layer's output.
+_BUFFERS, _TEMPORARIES = 2, 3
+
+
+def opened(features: Features, weight: Tensor) -> Matrix:
+    """Checks the features against the first layer. A path is mapped anew on every call."""
+    if isinstance(features, str | os.PathLike):
+        features = _mapped(Path(features))
+    if isinstance(features, Tensor):
+        if not features.is_cpu:
+            raise ValueError(
+                f"the features are on device {features.device}, but an offloaded model streams "
+                "them from the host: pass X.cpu()"
+            )
+        if features.dtype != weight.dtype:
+            raise TypeError(
+                f"the features have dtype {features.dtype}, but the model has {weight.dtype}"
+            )
+        if features.layout != torch.strided and features.requires_grad:
+            raise ValueError("sparse features that require a gradient cannot be streamed")
+    elif not isinstance(features, np.ndarray):
+        raise TypeError(
+            "the features must be a tensor, a NumPy array or the path of a .npy file, "
+            f"not {type(features).__name__}"
+        )
+    elif features.dtype.kind not in "biuf":
+        raise TypeError(f"the features must be real numbers, but have dtype {features.dtype}")
+    if features.ndim != 2:
+        raise ValueError(
+            f"the features must have 2 dimensions, but have shape {tuple(features.shape)}"
+        )
+    if features.shape[1] != weight.shape[1]:
+        raise ValueError(
+            f"the features have {features.shape[1]} columns, but the model takes {weight.shape[1]}"
+        )
+    return features
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{path} is not a whole .npy file of numbers: {error}") from None
+
+
+class Dense:
+    def __init__(self, matrix: Matrix, dtype: torch.dtype, layout: Layout) -> None:
+        self._rows = Rows(matrix) if isinstance(matrix, Tensor) else ArrayRows(matrix, dtype)
+        wide, row = matrix.shape[1] * dtype.itemsize, layout.needs.row
+        # There is room for the features' gradient too.
+        buffers, temporaries = 4 * wide + _BUFFERS * row + 16, wide + _TEMPORARIES * row
+        fit = min((layout.arena - 8 * ALIGNMENT) // buffers, layout.temporaries // temporaries)
+        self._spans = even_spans(len(matrix), min(fit, layout.sums))
+
+    def projected(self, pipeline: Pipeline, layer: Layer) -> Sweep:
+        sweep = over(pipeline, self._rows, self._spans)
+        sweep.apply(layer.project)
+        return sweep
+
+    def backward(self, pipeline: Pipeline, layer: Layer, grad: Rows, out: Rows | None) -> None:
+        sweep = over(pipeline, grad, self._spans)
+        if out is None:
+            sweep.apply(lambda grad, x: layer.weight_grad.addmm_(grad.t(), x), self._rows)
+        else:
+            sweep.apply(layer.project_backward, self._rows)
+            sweep.save(out)
+        sweep.run()
+
+
+class Sparse:
+    """Only the non-zeros travel, as CSR."""
+
+    def __init__(self, matrix: Tensor, layout: Layout) -> None:
+        offsets, columns, values = _as_csr(matrix)
+        self._columns, row = matrix.shape[1], layout.needs.row
+        per_row, arena = _BUFFERS * row + 32, layout.arena - 12 * ALIGNMENT
+        # Each kind of memory keeps room for one full row, and the rows get half of the rest.
+        rows = min(
+            (arena - self._columns * NONZERO_BUFFERS) // (2 * per_row),
+            (layout.temporaries - self._columns * NONZERO_TEMPORARIES) // (2 * _TEMPORARIES * row),
+            layout.sums,
+        )
+        nonzeros = min(
+            (arena - rows * per_row) // NONZERO_BUFFERS,
+            (layout.temporaries - rows * _TEMPORARIES * row) // NONZERO_TEMPORARIES,
+        )
+        starts, begin = offsets.numpy(), 0
+        self._spans: list[tuple[int, int]] = []
+        while begin < len(matrix):
+            ahead = starts[begin : begin + rows + 1]
+            end = begin + int(np.count_nonzero(ahead - ahead[0] <= nonzeros)) - 1
+            self._spans.append((begin, end))
+            begin = end
+        entries = [(int(starts[begin]), int(starts[end])) for begin, end in self._spans]
+        self._lanes = [
+            Lane(Rows(offsets), [(begin, end + 1) for begin, end in self._spans]),
+            Lane(Rows(columns), entries),
+            Lane(Rows(values), entries),
+        ]
+
+    def _sweep(self, pipeline: Pipeline) -> Sweep:
+        def block(_: int, offsets: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+            shape = len(offsets) - 1, self._columns
+            indices = torch._convert_indices_from_csr_to_coo(offsets - offsets[:1], columns)
+            return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False)
+
+        return Sweep(pipeline, self._spans, block, list(self._lanes))
+
+    def projected(self, pipeline: Pipeline, layer: Layer) -> Sweep:
+        def stage(x: Tensor) -> Tensor:
+            if pipeline.transport.is_host:
+                z = project(x, layer.weight, None, compress(x, None))
+            else:
+                z = torch.sparse.mm(x, layer.weight.t())
+            return z if layer.bias_first is None else z.add_(layer.bias_first)
+
+        sweep = self._sweep(pipeline)
+        sweep.apply(stage)
+        return sweep
+
+    def backward(self, pipeline: Pipeline, layer: Layer, grad: Rows, out: Rows | None) -> None:
+        def stage(x: Tensor, grad: Tensor) -> None:
+            if pipeline.transport.is_host:
+                layer.weight_grad += weight_grad(x, grad, None, compress(x, None))
+            else:
+                layer.weight_grad += torch.sparse.mm(x.t(), grad).t()
+
+        sweep = self._sweep(pipeline)
+        sweep.apply(stage, grad)
+        sweep.run()
+
+
+def _as_csr(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Checked offsets, columns and values: a device does not check what it is sent."""
+    rows, width = matrix.shape
+    if matrix.dense_dim():
+        matrix = matrix.to_dense().to_sparse()
+    if matrix.layout == torch.sparse_csr:
+        offsets, columns, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
+    else:
+        matrix = matrix.to_sparse().coalesce()
+        (major, columns), values = matrix.indices(), matrix.values()
+        offsets = torch.searchsorted(major, torch.arange(rows + 1, device="cpu"))
+    lengths = offsets.diff()
+    if not (
+        (len(offsets), int(offsets[0]), int(offsets[-1])) == (rows + 1, 0, len(values))
+        and columns.shape == values.shape
+        and _within(lengths, width + 1)
+        and _within(columns, width)
+    ):
+        raise ValueError(f"the sparse features have indices outside their {rows} × {width} shape")
+    return offsets, columns, values
+
+
+def _within(ids: Tensor, limit: int) -> bool:
+    if not len(ids):
+        return True
+    least, most = ids.aminmax()
+    return int(least) >= 0 and int(most) < limit
+
+
+def streamed(matrix: Matrix, dtype: torch.dtype, layout: Layout) -> Dense | Sparse:
+    if isinstance(matrix, Tensor):
+        matrix = matrix.detach()
+        if matrix.layout != torch.strided:
+            return Sparse(matrix, layout)
+    return Dense(matrix, dtype, layout)

@@ -1,0 +1,155 @@
+"""The model that ``offload`` returns."""
+
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._aggregate import FULL_PRECISION
+from .._hypergraph.hypergraph import Hypergraph, structure_of
+from .._recipes import Recipe, recipes
+from .._structure import Structure, from_index
+from ..models import HGCN
+from ..nn._overrides import HOPS, SMOOTHING, is_overridden
+from .budget import Needs, parse_size
+from .counters import Counters
+from .engine import Engine
+from .features import Features, opened
+from .layer import check_ending
+from .schedule import Strategy
+from .store import default_folder
+from .transport import checked_device
+
+
+def offload(
+    model: nn.Module,
+    device: torch.device | str | int,
+    memory: int | str = "2GiB",
+    *,
+    order: str = "auto",
+    cache: str = "next-use",
+    spill_dir: str | os.PathLike[str] | None = None,
+) -> "Offloaded":
+    """Returns the model in a form that trains within ``memory`` bytes of a device.
+
+    Features, activations and their gradients stay on the host, and pass through the device in
+    blocks. Results match the model's own to rounding, with the same dropout. The two share their
+    parameters, which stay where they are, and have the same ``state_dict``.
+
+    Call it as ``model(X, hg)``. X is a dense or sparse CPU tensor, a NumPy array or memory map, or
+    the path of a .npy file. The result is on the CPU. ``model.counters`` has ``bytes_moved``,
+    ``bytes_to_device``, ``bytes_to_host``, ``cache_hits``, ``cache_misses``, ``peak_bytes``,
+    ``host_bytes`` and ``reset()``.
+
+    Args:
+        model: An HGNN, HGNNP, HGCN, UniGCN, UniSAGE or UniGIN, or one HGNNConv, HGNNPConv,
+            UniGCNConv, UniSAGEConv or UniGINConv.
+        device: A GPU, or ``"cpu"``. There ``memory`` is RAM, and activations go to disk.
+        memory: The budget, in bytes or as a size such as ``"2GiB"`` or ``"500MB"``.
+        order: The order of the blocks. ``"auto"`` counts the bytes of ``"id"``, ``"clustered"``,
+            ``"greedy"`` and ``"paper"`` (the RHGNN paper's priority), and takes the fewest.
+        cache: Which rows stay on the device: ``"next-use"`` keeps those read soonest, and
+            ``"hyperdegree"``, after the paper, those with the most reads left.
+        spill_dir: The folder for activations. By default a GPU's stay in RAM, and the CPU's go to
+            ``TMPDIR`` or /var/tmp. The files have no names, so none is ever left behind.
+
+    Raises:
+        TypeError: The model has a part that cannot be streamed.
+        ValueError: The budget is too small, or the device is absent or not the model's.
+
+    Example:
+        >>> model = rhgnn.offload(rhgnn.models.HGNN(512, 128, 10), "cuda", memory="2GiB")
+        >>> F.cross_entropy(model("features.npy", hg)[train], labels[train]).backward()
+    """
+    if isinstance(model, Offloaded):
+        model = model._original
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch module, not {type(model).__name__}")
+    chosen = checked_device(device)
+    folder = default_folder() if chosen.type == "cpu" else None
+    if spill_dir is not None:
+        folder = os.path.abspath(spill_dir)
+        if not os.path.isdir(folder):
+            raise ValueError(f"spill_dir must be a folder, and {folder} is not one")
+    engine = Engine(chosen, parse_size(memory), Strategy(order, cache).checked(), folder)
+    Needs.of(_checked_recipes(model, chosen)).within(engine.budget)
+    return Offloaded(model, engine)
+
+
+def _checked_recipes(model: nn.Module, device: torch.device) -> list[Recipe]:
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise ValueError("a weight of the model has no shape yet: give it its in_channels")
+    try:
+        steps = recipes(model)
+    except TypeError as error:
+        if type(model).__module__.startswith("rhgnn."):
+            raise
+        raise TypeError(
+            f"{error} In a module of your own, offload each of their layers by itself."
+        ) from None
+    if not steps:
+        raise ValueError("the model has no layers")
+    dtype = steps[0].weight.dtype
+    if dtype not in FULL_PRECISION:
+        raise TypeError(f"a model is streamed in float32 or float64, not {dtype}")
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if not tensor.is_cpu and tensor.device != device:
+            raise ValueError(
+                f"{name} is on device {tensor.device}, but the model is offloaded to {device}. "
+                "Keep it on the CPU, or on the device that it is offloaded to"
+            )
+        if tensor.is_floating_point() and tensor.dtype != dtype:
+            raise TypeError(f"{name} has dtype {tensor.dtype}, but the first layer has {dtype}")
+    for step in steps:
+        check_ending(step)
+    return steps
+
+
+class Offloaded(nn.Module):
+    """A second face of a model: the submodules, parameters and buffers are the original's own."""
+
+    _original: nn.Module
+
+    def __init__(self, model: nn.Module, engine: Engine) -> None:
+        super().__init__()
+        shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set", "training")
+        self.__dict__.update({name: model.__dict__[name] for name in shared}, _original=model)
+        self._engine = engine
+
+    @property
+    def counters(self) -> Counters:
+        return self._engine.counters
+
+    def train(self, mode: bool = True) -> "Offloaded":
+        self.training = self._original.train(mode).training
+        return self
+
+    def forward(self, X: Features, hg: Hypergraph | Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self._stream)(X, hg)
+        return self._stream(X, hg)
+
+    def _stream(self, X: Features, hg: Hypergraph | Tensor) -> Tensor:
+        steps = _checked_recipes(self._original, self._engine.device)
+        matrix = opened(X, steps[0].weight)
+        return self._engine(steps, matrix, self._structure(hg, matrix.shape[0]))
+
+    def _structure(self, hg: Any, rows: int) -> Structure:
+        if isinstance(self._original, HGCN):
+            structure = from_index(hg, rows, None) if isinstance(hg, Tensor) else structure_of(hg)
+        elif is_overridden(hg, SMOOTHING | HOPS):
+            raise TypeError(
+                f"{type(hg).__name__} has its own aggregation, which cannot be streamed"
+            )
+        else:
+            structure = structure_of(hg)
+        if rows != structure.num_v:
+            raise ValueError(
+                f"the features have {rows} rows, but the hypergraph has {structure.num_v} vertices"
+            )
+        return structure
+
+    def extra_repr(self) -> str:
+        engine = self._engine
+        return f"{type(self._original).__name__}, device={engine.device}, memory={engine.budget}"

@@ -1,0 +1,151 @@
+"""A device's memory and queues: all that the pipeline needs to know of it."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from .store import anonymous
+
+
+class Event(Protocol):
+    def synchronize(self) -> None:
+        """Returns once the work queued before this event is done."""
+
+
+class Queue(Protocol):
+    """Runs work in order, at some time after it is submitted."""
+
+    def submit(self, work: Callable[[], object]) -> None: ...
+
+    def record(self) -> Event: ...
+
+    def wait(self, event: Any) -> None:
+        """Holds back the work submitted from now on until the event."""
+
+
+class Transport(Protocol):
+    """A device with three queues that run side by side.
+
+    Memory belongs to ``compute``: what ``allocate`` returns may still be in use by earlier work
+    on that queue.
+    """
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def is_host(self) -> bool:
+        """Whether the device reads host memory itself, and finishes work as it is submitted."""
+
+    @property
+    def upload(self) -> Queue: ...
+
+    @property
+    def compute(self) -> Queue: ...
+
+    @property
+    def download(self) -> Queue: ...
+
+    def allocate(self, size: int) -> Tensor:
+        """So many bytes of the device."""
+
+    def mirror(self, buffer: Tensor) -> Tensor:
+        """Host memory for copies to and from the buffer."""
+
+    def move(self, tensor: Tensor, device: torch.device) -> Tensor:
+        """The tensor on that device, in order with the work on ``compute``."""
+
+
+class _AtOnce:
+    def submit(self, work: Callable[[], object]) -> None:
+        work()
+
+    def record(self) -> Event:
+        return self
+
+    def wait(self, event: Event) -> None:
+        return None
+
+    def synchronize(self) -> None:
+        return None
+
+
+class HostTransport:
+    """The processor, whose device memory is RAM."""
+
+    device, is_host = torch.device("cpu"), True
+    upload = compute = download = _AtOnce()
+
+    def allocate(self, size: int) -> Tensor:
+        return torch.frombuffer(anonymous(size), dtype=torch.uint8)
+
+    def mirror(self, buffer: Tensor) -> Tensor:
+        return buffer
+
+    def move(self, tensor: Tensor, device: torch.device) -> Tensor:
+        return tensor
+
+
+class _Stream:
+    def __init__(self, stream: torch.cuda.Stream) -> None:
+        self.stream = stream
+
+    def submit(self, work: Callable[[], object]) -> None:
+        with torch.cuda.stream(self.stream):
+            work()
+
+    def record(self) -> Event:
+        return self.stream.record_event()
+
+    def wait(self, event: torch.cuda.Event) -> None:
+        self.stream.wait_event(event)
+
+
+class CudaTransport:
+    """A GPU: torch's current stream computes, and each direction of copying has its own."""
+
+    is_host = False
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.upload = _Stream(torch.cuda.Stream(device))
+        self.download = _Stream(torch.cuda.Stream(device))
+
+    @property
+    def compute(self) -> Queue:
+        return _Stream(torch.cuda.current_stream(self.device))
+
+    def allocate(self, size: int) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=self.device)
+
+    def mirror(self, buffer: Tensor) -> Tensor:
+        return torch.empty(buffer.shape, dtype=buffer.dtype, device="cpu", pin_memory=True)
+
+    def move(self, tensor: Tensor, device: torch.device) -> Tensor:
+        return tensor.to(device)
+
+
+def checked_device(device: torch.device | str | int) -> torch.device:
+    """The device, with its index."""
+    chosen = None
+    with contextlib.suppress(RuntimeError):
+        chosen = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {str(device)!r}")
+    if chosen.type == "cpu":
+        return torch.device("cpu")
+    count = torch.cuda.device_count()
+    if (chosen.index or 0) >= count:
+        raise ValueError(
+            f"there is no device {chosen}: torch finds {count} CUDA device{'s' * (count != 1)}. "
+            "With 'cpu', memory bounds the RAM used instead"
+        )
+    index = torch.cuda.current_device() if chosen.index is None else chosen.index
+    return torch.device("cuda", index)
+
+
+def transport_for(device: torch.device) -> Transport:
+    return HostTransport() if device.type == "cpu" else CudaTransport(device)
