@@ -40,43 +40,46 @@ func NewScheduler(team parallel.Team, g *incidence.Graph) *Scheduler {
 	}
 }
 
-// HopOf is the aggregation into hyperedges, or else into vertices.
-func HopOf(g *incidence.Graph, toEdges bool) Hop { return Hop{g.Side(toEdges), g.Side(!toEdges)} }
-
 // Schedule returns a hop's schedule and the order that it has. rowBytes weighs
-// rows against indices, for Auto.
+// rows against indices. Auto also tries keeping the longest sums on the device.
 func (s *Scheduler) Schedule(toEdges bool, order Order, limits Limits, policy cache.Policy, rowBytes int) (*Schedule, Order) {
 	h := HopOf(s.graph, toEdges)
-	if order != Auto {
-		return Cut(s.team, h, s.lineUp(toEdges, order, limits), limits, policy), order
-	}
 	least := 0
 	for row := range h.Readers.Rows() {
 		least += min(h.Readers.Len(row), 1)
 	}
-	bytes := func(s *Schedule) int { return len(s.Sent)*rowBytes + 4*len(s.Index) }
 	var best *Schedule
-	for _, candidate := range []Order{ByID, Clustered, Greedy, Paper} {
-		tried, _ := s.Schedule(toEdges, candidate, limits, policy, rowBytes)
-		if best == nil || bytes(tried) < bytes(best) {
-			best, order = tried, candidate
+	chosen := order
+	try := func(order Order, resident int) {
+		if best != nil && len(best.Sent) == least {
+			return
 		}
-		if len(best.Sent) == least {
-			break
+		part := splitOf(h, resident, limits)
+		tried := cut(s.team, part, s.lineUp(part, toEdges, order, limits), limits, policy)
+		if best == nil || tried.Bytes(rowBytes) < best.Bytes(rowBytes) {
+			best, chosen = tried, order
 		}
 	}
-	return best, order
+	if order != Auto {
+		try(order, 0)
+		return best, order
+	}
+	for _, candidate := range []Order{ByID, Clustered, Greedy, Paper} {
+		try(candidate, 0)
+	}
+	try(Greedy, limits.Cache/8)
+	try(Greedy, limits.Cache/2)
+	return best, chosen
 }
 
-func (s *Scheduler) lineUp(toEdges bool, order Order, limits Limits) []int32 {
-	h := HopOf(s.graph, toEdges)
+func (s *Scheduler) lineUp(h split, toEdges bool, order Order, limits Limits) []int32 {
 	switch {
 	case order == ByID:
 		return ids(h.Sums.Rows())
 	case order == Paper && toEdges:
 		return s.blocks()
 	case order == Paper:
-		return firstReached(h, s.blocks())
+		return firstReached(h.Hop, s.blocks())
 	}
 	rank, sums := s.clusters().Vertex, ids(h.Sums.Rows())
 	if toEdges {
@@ -84,7 +87,7 @@ func (s *Scheduler) lineUp(toEdges bool, order Order, limits Limits) []int32 {
 	}
 	slices.SortFunc(sums, func(a, b int32) int { return cmp.Compare(rank[a], rank[b]) })
 	if order == Greedy {
-		return greedy(s.team, h, sums, limits.Cache+limits.Buffer)
+		return greedy(s.team, h.Hop, sums, limits.Cache-len(h.resident)+limits.Buffer)
 	}
 	return sums
 }

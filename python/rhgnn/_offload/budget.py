@@ -50,7 +50,7 @@ class Limits(NamedTuple):
 
     @staticmethod
     def within(room: int, sources: int, row_bytes: int, sums: int, entries: int) -> "Limits":
-        """Splits room for so many rows into the carry, both buffers and the cache."""
+        """Splits room for so many rows into both buffers, the cache and a sum that is cut."""
         buffer = max(min(room // _BUFFERS_IN_ROOM, _BLOCK_BYTES // row_bytes, sources), 1)
         return Limits(buffer, min(room - 1 - 2 * buffer, sources), sums, entries)
 

@@ -18,7 +18,7 @@ declare(schedule="ppip", take_schedule="ppppp", uncached_rows="ppip")
 ORDERS = ("id", "paper", "clustered", "greedy", "auto")
 POLICIES = ("next-use", "hyperdegree")
 # The columns of Go's stream.Block.
-SENT, KEPT, SUMS, FINISHED, ENTRIES, HITS = range(6)
+SENT, KEPT, FINISHED, OPEN, ENTRIES, HITS = range(6)
 
 
 class Strategy(NamedTuple):
@@ -46,7 +46,7 @@ class Schedule(NamedTuple):
 
     @property
     def table_rows(self) -> int:
-        return 1 + 2 * self.buffer + self.slots
+        return 2 * self.buffer + self.slots
 
 
 def schedules(

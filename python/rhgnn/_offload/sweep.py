@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .pipeline import Lane, Pipeline, Spans
 from .rows import Rows, put
-from .schedule import ENTRIES, FINISHED, HITS, KEPT, SENT, SUMS, Schedule
+from .schedule import ENTRIES, FINISHED, HITS, KEPT, OPEN, SENT, Schedule
 
 # Makes a block's rows from its number and from what its own lanes brought.
 Source = Callable[..., Tensor]
@@ -77,25 +77,26 @@ def over(pipeline: Pipeline, rows: Rows, spans: Spans) -> Sweep:
 def summing(pipeline: Pipeline, schedule: Schedule, matrix: Tensor) -> Sweep:
     """A sweep over the schedule's sums of the matrix's rows."""
     counts, size = schedule.blocks, schedule.buffer
-    blocks = counts[:, [KEPT, SUMS, FINISHED, ENTRIES]].tolist()
+    blocks = counts[:, [KEPT, FINISHED, OPEN, ENTRIES]].tolist()
     table = pipeline.take(matrix.dtype, schedule.table_rows, matrix.shape[1])
-    carry, *buffers, cache = table.split([1, size, size, schedule.slots])
+    *buffers, cache = table.split([size, size, schedule.slots])
 
     def add(block: int, arrived: Tensor, indices: Tensor) -> Tensor:
-        kept, sums, finished, entries = blocks[block]
-        offsets, rows, slots = indices.split_with_sizes([sums + 1, entries, kept])
+        kept, finished, unfinished, entries = blocks[block]
+        sizes = [finished + unfinished + 1, entries, kept, unfinished]
+        offsets, rows, for_kept, for_unfinished = indices.split_with_sizes(sizes)
         x = torch.embedding_bag(table, rows, offsets, include_last_offset=True)[0]
         if kept:
-            put(cache, slots, arrived[:kept])
-        if finished == sums:
-            return x
-        carry.copy_(x[finished:])
+            put(cache, for_kept, arrived[:kept])
+        if unfinished:
+            put(cache, for_unfinished, x[finished:])
         return x[:finished]
 
     pipeline.counters.cache_hits += int(counts[:, HITS].sum())
     pipeline.counters.cache_misses += len(schedule.sent)
+    index_sizes = counts[:, [FINISHED, OPEN, ENTRIES, KEPT, OPEN]].sum(1) + 1
     lanes = [
         Lane(Rows(matrix, schedule.sent), spans_of(counts[:, SENT]), buffers),
-        Lane(Rows(schedule.indices), spans_of(counts[:, [SUMS, ENTRIES, KEPT]].sum(1) + 1)),
+        Lane(Rows(schedule.indices), spans_of(index_sizes)),
     ]
     return Sweep(pipeline, spans_of(counts[:, FINISHED]), add, lanes)

@@ -1,0 +1,222 @@
+package stream
+
+import (
+	"cmp"
+	"slices"
+
+	"rhgnn/gocore/internal/cache"
+	"rhgnn/gocore/internal/parallel"
+)
+
+// builder holds the block that is being filled.
+//
+// Open sum 0 is the one that the end of a block has cut, and 1+i is resident sum i.
+// In a list of entries, ^i stands for open sum i and any other id for a row.
+type builder struct {
+	Limits
+	Schedule
+	split   split
+	policy  cache.Policy
+	cache   *cache.Cache
+	rows    []rowState
+	arrived []arrival
+	hits    []int32
+	offsets []int32
+	entries []int32
+	begin   int // the place in the order where the block began
+
+	started []bool    // per resident sum: an earlier block has added to it
+	fed     [][]int32 // per resident sum: its entries in this block
+	touched []int32   // the resident sums that have some
+	feeding int       // how many they have together
+}
+
+type rowState struct {
+	cache.Outlook
+	block int32 // the last to read it, from 1
+	at    int32 // its row of the table during that block
+}
+
+type arrival struct {
+	key int64
+	row int32
+}
+
+// cut makes the sums that are not resident in the given order, and ends a block
+// whenever a limit is met.
+func cut(team parallel.Team, h split, order []int32, limits Limits, policy cache.Policy) *Schedule {
+	order, rows, resident := h.others(order), h.Readers.Rows(), len(h.resident)
+	b := builder{
+		Limits: limits, split: h, policy: policy, offsets: []int32{0},
+		cache: cache.New(limits.Cache-resident, rows), rows: make([]rowState, rows),
+		started: make([]bool, resident), fed: make([][]int32, resident),
+	}
+	b.Index = make([]int32, 0, len(h.Sums.Idx)+len(h.feeds.Idx)+len(order)+rows)
+	for row := range b.rows {
+		b.rows[row].Left = int32(h.Readers.Len(row))
+	}
+	next := nextReads(h.Hop, order)
+	var absent []int
+	for place, sum := range order {
+		team.Poll()
+		// Cached rows go first, so that a long sum's other rows can take their slots.
+		absent = absent[:0]
+		for k := h.Sums.Ptr[sum]; k < h.Sums.Ptr[sum+1]; k++ {
+			if row := h.Sums.Idx[k]; b.cache.Holds(row) {
+				b.read(row, next[k], place)
+			} else {
+				absent = append(absent, k)
+			}
+		}
+		for _, k := range absent {
+			b.read(h.Sums.Idx[k], next[k], place)
+		}
+		b.finish(place + 1)
+	}
+	b.finishResident(len(order))
+	schedule := b.Schedule
+	schedule.Order, schedule.Slots = append(order, h.resident...), 1+resident+b.cache.Len()
+	return &schedule
+}
+
+// nextReads gives, for each entry, the place in the order of the next to read its row.
+func nextReads(h Hop, order []int32) []int32 {
+	next, upcoming := make([]int32, len(h.Sums.Idx)), make([]int32, h.Readers.Rows())
+	for place, sum := range slices.Backward(order) {
+		for k := h.Sums.Ptr[sum+1] - 1; k >= h.Sums.Ptr[sum]; k-- {
+			row := h.Sums.Idx[k]
+			next[k], upcoming[row] = upcoming[row], int32(place)
+		}
+	}
+	return next
+}
+
+// read adds a row to the current sum, which is at the given place in the order.
+func (b *builder) read(row, next int32, place int) {
+	b.need(row, place)
+	r := &b.rows[row]
+	r.Next, r.Left = next, r.Left-1
+	b.entries = append(b.entries, row)
+}
+
+// need puts a row in the block, or in a new one if there is no room to read it.
+func (b *builder) need(row int32, place int) {
+	r := &b.rows[row]
+	var feeds []int32
+	if r.block == 0 {
+		feeds = b.split.feeds.Row(int(row))
+	}
+	if len(b.entries)+b.feeding+2*len(feeds) >= b.Entries || len(b.offsets)+len(b.touched)+len(feeds) > b.Sums ||
+		len(b.arrived) == b.Buffer && int(r.block) != len(b.Blocks)+1 && !b.cache.Holds(row) {
+		b.end(place)
+	}
+	if int(r.block) == len(b.Blocks)+1 {
+		return
+	}
+	r.block = int32(len(b.Blocks) + 1)
+	if b.cache.Holds(row) {
+		b.hits, r.at = append(b.hits, row), int32(2*b.Buffer)+b.slot(row)
+	} else {
+		b.arrived = append(b.arrived, arrival{row: row})
+	}
+	for _, i := range feeds {
+		if len(b.fed[i]) == 0 {
+			if b.touched = append(b.touched, i); b.started[i] {
+				b.fed[i], b.feeding = append(b.fed[i], ^(1+i)), b.feeding+1
+			}
+		}
+		b.fed[i], b.feeding = append(b.fed[i], row), b.feeding+1
+	}
+}
+
+func (b *builder) slot(row int32) int32 { return int32(1+len(b.fed)) + b.cache.Slot(row) }
+
+// finish ends the current sum.
+func (b *builder) finish(place int) {
+	if b.offsets = append(b.offsets, int32(len(b.entries))); len(b.offsets)+len(b.touched) > b.Sums {
+		b.end(place)
+	}
+}
+
+// finishResident sends the rows that only resident sums read, and reads those sums out.
+func (b *builder) finishResident(place int) {
+	for row := range b.rows {
+		if b.rows[row].block == 0 && b.split.feeds.Len(row) > 0 {
+			b.need(int32(row), place)
+		}
+	}
+	for i := range int32(len(b.fed)) {
+		if len(b.touched) > 0 || len(b.entries) == b.Entries {
+			b.end(place)
+		}
+		b.entries = append(b.entries, ^(1 + i))
+		b.finish(place)
+	}
+	if len(b.offsets) > 1 {
+		b.end(place)
+	}
+}
+
+// end writes the block out. place is that of the first sum that is not finished.
+func (b *builder) end(place int) {
+	finished := len(b.offsets) - 1
+	isCut := len(b.entries) > int(b.offsets[finished])
+	if isCut {
+		b.offsets = append(b.offsets, int32(len(b.entries)))
+	}
+	for _, i := range b.touched {
+		b.entries = append(b.entries, b.fed[i]...)
+		b.offsets = append(b.offsets, int32(len(b.entries)))
+		b.fed[i], b.started[i] = b.fed[i][:0], true
+	}
+	kept := b.admit(2*place - b.begin)
+	for i, a := range b.arrived {
+		b.rows[a.row].at = int32(len(b.Blocks)%2*b.Buffer + i)
+		b.Sent = append(b.Sent, a.row)
+	}
+	b.Index = append(b.Index, b.offsets...)
+	for _, id := range b.entries {
+		if id < 0 {
+			b.Index = append(b.Index, int32(2*b.Buffer)+^id)
+		} else {
+			b.Index = append(b.Index, b.rows[id].at)
+		}
+	}
+	for _, a := range b.arrived[:kept] {
+		b.Index = append(b.Index, b.slot(a.row))
+	}
+	if isCut {
+		b.Index = append(b.Index, 0)
+	}
+	for _, i := range b.touched {
+		b.Index = append(b.Index, 1+i)
+	}
+	b.Blocks = append(b.Blocks, Block{
+		Sent: int64(len(b.arrived)), Kept: int64(kept), Finished: int64(finished),
+		Open: int64(len(b.offsets) - 1 - finished), Entries: int64(len(b.entries)), Hits: int64(len(b.hits)),
+	})
+	b.arrived, b.hits, b.offsets, b.entries = b.arrived[:0], b.hits[:0], b.offsets[:1], b.entries[:0]
+	b.touched, b.feeding, b.begin = b.touched[:0], 0, place
+	if isCut {
+		b.entries = append(b.entries, ^0)
+	}
+}
+
+// admit puts the arrivals that the cache takes first, and returns their number.
+// They are offered best first, so none takes the slot of another.
+func (b *builder) admit(horizon int) (kept int) {
+	for _, row := range b.hits {
+		b.cache.Revise(row, b.policy.Key(b.rows[row].Outlook, horizon))
+	}
+	for i, a := range b.arrived {
+		b.arrived[i].key = b.policy.Key(b.rows[a.row].Outlook, horizon)
+	}
+	slices.SortFunc(b.arrived, func(x, y arrival) int { return cmp.Or(cmp.Compare(x.key, y.key), cmp.Compare(x.row, y.row)) })
+	for _, a := range b.arrived {
+		if a.key == cache.Never || b.cache.Offer(a.row, a.key) == a.row {
+			break
+		}
+		kept++
+	}
+	return kept
+}
