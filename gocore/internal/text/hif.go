@@ -1,0 +1,199 @@
+package text
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"rhgnn/gocore/internal/parallel"
+)
+
+// Record is a kind of entry in a HIF file.
+type Record int8
+
+// An incidence has two cells, its edge and its node. A node or an edge has three: its id,
+// its weight and the JSON of its attributes. An id that is a string starts with ".
+const (
+	Incidence Record = iota
+	Node
+	Edge
+)
+
+// Unused is a set of things that a HIF file has and a hypergraph does not.
+type Unused int
+
+// The members of Unused.
+const (
+	Directions Unused = 1 << iota
+	IncidenceWeights
+	IncidenceAttributes
+	Metadata
+	Faces
+)
+
+// HIFRoom returns the most records that ReadHIF can find.
+func HIFRoom(text []byte) int { return bytes.Count(text, []byte("{")) }
+
+type hif struct {
+	walker
+	out     builder
+	kinds   []Record
+	records int
+	unused  Unused
+}
+
+// ReadHIF checks text against the Hypergraph Interchange Format's schema. It needs
+// len(text) bytes in out, and a kind and three cells for each record of the HIFRoom.
+func ReadHIF(team parallel.Team, text []byte, out Cells, kinds []Record) (records int, unused Unused, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			refused, ok := cause.(refusal)
+			if !ok {
+				panic(cause)
+			}
+			err = refused.error
+		}
+	}()
+	h := hif{walker: walker{team: team, text: text}, out: builder{Cells: out}, kinds: kinds}
+	out.Bounds[0] = 0
+	h.document()
+	return h.records, h.unused, nil
+}
+
+// An object of the schema. Its first keys are the required ones.
+type shape struct {
+	name     string
+	required int
+	keys     []string
+}
+
+var (
+	document = shape{"a HIF file", 1, []string{"incidences", "nodes", "edges", "network-type", "metadata"}}
+	shapes   = [...]shape{
+		Incidence: {"an incidence", 2, []string{"edge", "node", "weight", "direction", "attrs"}},
+		Node:      {"a node", 1, []string{"node", "weight", "attrs"}},
+		Edge:      {"an edge", 1, []string{"edge", "weight", "attrs"}},
+	}
+)
+
+// field reads a key of the shape, and adds it to the set of those seen.
+func (h *hif) field(s *shape, seen *int) (int, string) {
+	key := h.key()
+	for i, known := range s.keys {
+		if string(key) == known {
+			if *seen&(1<<i) != 0 {
+				h.fail("%s has %q twice", s.name, known)
+			}
+			*seen |= 1 << i
+			return i, known
+		}
+	}
+	h.fail("%s may not have the key %s, only %s", s.name, excerpt(key), strings.Join(s.keys, ", "))
+	return 0, ""
+}
+
+func (h *hif) require(s *shape, seen int) {
+	for i, key := range s.keys[:s.required] {
+		if seen&(1<<i) == 0 {
+			h.fail("%s must have the key %q", s.name, key)
+		}
+	}
+}
+
+func (h *hif) choice(key string, allowed ...string) int {
+	value := h.string("a string")
+	i := slices.IndexFunc(allowed, func(a string) bool { return a == string(value) })
+	if i < 0 {
+		h.fail("%q is %s, but must be one of %s", key, excerpt(value), strings.Join(allowed, ", "))
+	}
+	return i
+}
+
+func (h *hif) document() {
+	seen := 0
+	for more := h.open('{', "the { that starts a HIF file"); more; more = h.next('{') {
+		switch i, key := h.field(&document, &seen); key {
+		case "network-type":
+			h.unused |= [...]Unused{0, Directions, Faces}[h.choice(key, "undirected", "directed", "asc")]
+		case "metadata":
+			if h.object(`an object as "metadata"`) != nil {
+				h.unused |= Metadata
+			}
+		default:
+			for item := h.open('[', "an array as "+strconv.Quote(key)); item; item = h.next('[') {
+				h.record(Record(i))
+			}
+		}
+	}
+	h.require(&document, seen)
+	if h.peek(); h.at < len(h.text) {
+		h.expected("the end of the file")
+	}
+}
+
+type id struct {
+	text     []byte
+	isString bool
+}
+
+func (h *hif) id() id {
+	const what = "a string or an integer as an id"
+	if h.peek() == '"' {
+		return id{h.string(what), true}
+	}
+	spelled := h.number(what)
+	if digits(spelled[1:]) == len(spelled)-1 && string(spelled) != "-0" && len(spelled) <= longestNumber {
+		return id{text: spelled}
+	}
+	// To JSON Schema, 2.0 is an integer. The bound keeps the digits within the record's room.
+	value := number(spelled)
+	plain := strconv.AppendInt(nil, int64(value), 10)
+	if value != math.Trunc(value) || math.Abs(value) >= 1<<53 || len(plain) > len(spelled)+6 {
+		h.fail("expected %s, but found %s", what, excerpt(spelled))
+	}
+	return id{text: plain}
+}
+
+func (h *hif) record(kind Record) {
+	s, seen := &shapes[kind], 0
+	var ids [2]id
+	var weight, attributes []byte
+	for more := h.open('{', "an object"); more; more = h.next('{') {
+		switch i, key := h.field(s, &seen); key {
+		case "weight":
+			weight = h.number(`a number as "weight"`)
+			if value := number(weight); math.IsNaN(value) {
+				h.fail("the weight %s is too large or too long", excerpt(weight))
+			} else if kind == Incidence && value != 1 {
+				h.unused |= IncidenceWeights
+			}
+		case "direction":
+			h.choice(key, "head", "tail")
+			h.unused |= Directions
+		case "attrs":
+			if attributes = h.object(`an object as "attrs"`); attributes != nil && kind == Incidence {
+				h.unused |= IncidenceAttributes
+			}
+		default:
+			ids[i] = h.id()
+		}
+	}
+	h.require(s, seen)
+	for _, id := range ids[:s.required] {
+		if id.isString {
+			h.out.write([]byte(`"`))
+		}
+		h.out.write(id.text)
+		h.out.finish()
+	}
+	if kind != Incidence {
+		h.out.write(weight)
+		h.out.finish()
+		h.out.write(attributes)
+		h.out.finish()
+	}
+	h.kinds[h.records] = kind
+	h.records++
+}

@@ -1,0 +1,96 @@
+package text
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/require"
+
+	"rhgnn/gocore/internal/parallel"
+)
+
+const sample = `{"network-type": "directed", "metadata": {"a": [1, -2.5e3, true, null, {}]},
+"nodes": [{"node": "caf\u00e9\n", "weight": 0.5, "attrs": {"b": "\ud83d\ude00"}}], "edges": [{"edge": 2.0}],
+"incidences": [{"node": -7, "edge": "2", "direction": "head", "weight": 1, "attrs": {}}]}`
+
+func readHIF(team parallel.Team, text string) (found [3][][]string, unused Unused, err error) {
+	room := HIFRoom([]byte(text))
+	out, kinds := Cells{make([]byte, len(text)), make([]int64, 3*room+1)}, make([]Record, room)
+	records, unused, err := ReadHIF(team, []byte(text), out, kinds)
+	k := int64(0)
+	for _, kind := range kinds[:records] {
+		var cells []string
+		for range min(2+kind, 3) {
+			cells = append(cells, string(out.At(k)))
+			k++
+		}
+		found[kind] = append(found[kind], cells)
+	}
+	return found, unused, err
+}
+
+func TestReadHIF(t *testing.T) {
+	found, unused, err := readHIF(parallel.Team{}, sample)
+	require.NoError(t, err)
+	require.Equal(t, Directions|Metadata, unused)
+	require.Equal(t, [3][][]string{{{`"2`, "-7"}}, {{"\"café\n", "0.5", `{"b": "\ud83d\ude00"}`}}, {{"2", "", ""}}}, found)
+
+	for text, want := range map[string]string{
+		sample[:len(sample)-2]: "line 3: expected a comma or ], but the file ends",
+		sample + "{}":          "expected the end of the file",
+		"{\"incidences\": [],\n\"incidences\": []}":   `line 2: a HIF file has "incidences" twice`,
+		`{"incidences": [{"edge": 1, "node": 1.5}]}`:  "found `1.5`",
+		`{"incidences": [{"edge": 1, "node": 1},]}`:   "no comma after the last item",
+		`{"metadata":` + strings.Repeat(`{"a":`, 100): "limit of 100",
+	} {
+		_, _, err := readHIF(parallel.Team{}, text)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+// FuzzHIF checks that whatever is accepted is JSON, with the ids that encoding/json finds.
+func FuzzHIF(f *testing.F) {
+	f.Add(sample)
+	f.Add(`{"incidences":[{"edge":1e3,"node":-0}],"metadata":{"a":NaN}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if !utf8.ValidString(text) {
+			return
+		}
+		found, _, err := readHIF(parallel.Team{}, text)
+		if err != nil {
+			require.Regexp(t, `^line \d+: `, err.Error())
+			return
+		}
+		if strings.Contains(text, "NaN") || strings.Contains(text, "Infinity") {
+			return
+		}
+		var want struct {
+			Incidences, Nodes, Edges []struct{ Edge, Node any }
+		}
+		decoder := json.NewDecoder(strings.NewReader(text))
+		decoder.UseNumber()
+		require.True(t, json.Valid([]byte(text)))
+		require.NoError(t, decoder.Decode(&want))
+		same := func(want any, cell string) {
+			if spelled, ok := want.(json.Number); ok {
+				require.True(t, number([]byte(spelled)) == number([]byte(cell)) || string(spelled) == cell)
+			} else {
+				require.Equal(t, `"`+want.(string), cell)
+			}
+		}
+		require.Equal(t, []int{len(want.Incidences), len(want.Nodes), len(want.Edges)},
+			[]int{len(found[Incidence]), len(found[Node]), len(found[Edge])})
+		for i, record := range want.Incidences {
+			same(record.Edge, found[Incidence][i][0])
+			same(record.Node, found[Incidence][i][1])
+		}
+		for i, record := range want.Nodes {
+			same(record.Node, found[Node][i][0])
+		}
+		for i, record := range want.Edges {
+			same(record.Edge, found[Edge][i][0])
+		}
+	})
+}

@@ -1,0 +1,189 @@
+package text
+
+import (
+	"bytes"
+	"unicode"
+
+	"rhgnn/gocore/internal/parallel"
+)
+
+// Comments says which lines are comments.
+type Comments int
+
+// A comment starts with # or %. Where names may do so too, a blank has to follow.
+const (
+	NoComments Comments = iota
+	SpacedComments
+	AllComments
+)
+
+// Dialect is how a file separates its cells.
+type Dialect struct {
+	// Separator is an ASCII character. A space stands for any run of spaces and tabs.
+	Separator byte
+	Comments  Comments
+	// Skip is the number of lines to pass over at the top.
+	Skip int
+}
+
+// Sheet is rows of cells. Row r has cells Starts[r] to Starts[r+1], and begins on line Lines[r].
+type Sheet struct {
+	Cells
+	Starts []int64
+	Lines  []int64
+}
+
+// Room returns the most rows and cells that Scan can find.
+func Room(text []byte, d Dialect) (rows, cells int) {
+	rows = bytes.Count(text, []byte("\n")) + bytes.Count(text, []byte("\r")) + 1
+	cells = rows + bytes.Count(text, []byte{d.Separator})
+	if d.Separator == ' ' {
+		cells += bytes.Count(text, []byte("\t"))
+	}
+	return rows, cells
+}
+
+type scanner struct {
+	builder
+	team      parallel.Team
+	text      []byte
+	at, line  int
+	separator byte
+	// stops marks the bytes that end a cell, and pads those that may surround one.
+	stops, pads [256]bool
+}
+
+// Scan cuts text into out, which needs len(text) bytes and the Room, and returns the
+// number of rows. Quoting is RFC 4180's. Blanks around a cell are dropped, and so are
+// rows that hold nothing.
+func Scan(team parallel.Team, text []byte, d Dialect, out Sheet) (rows int, err error) {
+	s := scanner{builder: builder{Cells: out.Cells}, team: team, text: text, line: 1, separator: d.Separator}
+	s.pads[' '], s.pads['\t'] = true, d.Separator != '\t'
+	s.stops['\n'], s.stops['\r'], s.stops[d.Separator] = true, true, true
+	if d.Separator == ' ' {
+		s.stops['\t'] = true
+	}
+	out.Bounds[0], out.Starts[0] = 0, 0
+	for s.at < len(text) {
+		if s.line&pollMask == 0 {
+			team.Poll()
+		}
+		line, size, count := s.line, s.size, s.count
+		s.skipPads()
+		if line <= d.Skip || s.atComment(d.Comments) {
+			for !s.atLineEnd() {
+				s.at++
+			}
+		} else if err := s.row(); err != nil {
+			return 0, err
+		}
+		if s.size == size {
+			s.count = count
+		} else {
+			out.Lines[rows] = int64(line)
+			rows++
+			out.Starts[rows] = int64(s.count)
+		}
+		if s.at+1 < len(text) && text[s.at] == '\r' && text[s.at+1] == '\n' {
+			s.at++
+		}
+		s.at++
+		s.line++
+	}
+	return rows, nil
+}
+
+func (s *scanner) skipPads() {
+	for s.at < len(s.text) && s.pads[s.text[s.at]] {
+		s.at++
+	}
+}
+
+func (s *scanner) atLineEnd() bool {
+	return s.at == len(s.text) || s.text[s.at] == '\n' || s.text[s.at] == '\r'
+}
+
+func (s *scanner) atComment(c Comments) bool {
+	rest := s.text[s.at:]
+	if c == NoComments || len(rest) == 0 || (rest[0] != '#' && rest[0] != '%') {
+		return false
+	}
+	return c == AllComments || len(rest) == 1 || rest[1] <= ' '
+}
+
+// row reads cells up to the end of the line.
+func (s *scanner) row() error {
+	for {
+		if s.count&pollMask == pollMask {
+			s.team.Poll()
+		}
+		size := s.size
+		if s.at < len(s.text) && s.text[s.at] == '"' {
+			if err := s.quoted(); err != nil {
+				return err
+			}
+		} else {
+			s.bare()
+		}
+		if s.separator != ' ' || s.size > size {
+			s.finish()
+		}
+		if s.atLineEnd() {
+			return nil
+		}
+		s.at++
+		s.skipPads()
+	}
+}
+
+func (s *scanner) bare() {
+	text, end := s.text, s.at
+	for end < len(text) && !s.stops[text[end]] {
+		end++
+	}
+	cell := text[s.at:end]
+	if n := len(cell); n > 0 && (cell[0]-'!' > '~'-'!' || cell[n-1]-'!' > '~'-'!') {
+		cell = bytes.TrimFunc(cell, invisible)
+	}
+	s.write(cell)
+	s.at = end
+}
+
+// invisible includes the byte-order marks of concatenated files, and DOS's end of file.
+func invisible(r rune) bool {
+	return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' || r == '\x1A'
+}
+
+func (s *scanner) quoted() error {
+	open, size := s.at, s.size
+	for {
+		s.at++
+		length := bytes.IndexByte(s.text[s.at:], '"')
+		if length < 0 {
+			return fault(s.line, "a quotation mark opens a cell, and none closes it")
+		}
+		s.write(s.text[s.at : s.at+length])
+		s.at += length + 1
+		if s.at == len(s.text) || s.text[s.at] != '"' {
+			break
+		}
+		s.write(s.text[s.at : s.at+1])
+	}
+	breaks := 0
+	if inside := s.text[open:s.at]; bytes.IndexByte(inside, '\n') >= 0 || bytes.IndexByte(inside, '\r') >= 0 {
+		breaks = lineEnds(inside)
+	}
+	if s.separator != ' ' {
+		s.skipPads()
+	}
+	switch {
+	case s.at == len(s.text) || s.stops[s.text[s.at]]:
+		s.line += breaks
+	case breaks > 0:
+		return fault(s.line, "a quotation mark opens a cell, and the next one is in the middle of a cell on line %d", s.line+breaks)
+	default: // The marks are part of the text, as in `"Best" tea`.
+		s.at, s.size = open, size
+		s.bare()
+	}
+	return nil
+}

@@ -1,0 +1,42 @@
+"""`rhgnn convert`."""
+
+import argparse
+from pathlib import Path
+
+from rhgnn._cli import reading
+from rhgnn._cli.errors import UserError
+
+HELP = "write a hypergraph in another format"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Convert a file. What the new format cannot hold is named in a warning."
+    add = parser.add_argument
+    add("file", type=Path, help="the hypergraph to read")
+    add("target", type=Path, help="the file to write; its suffix chooses the format")
+    add("--to", choices=reading.FORMATS, help="the format to write, whatever the suffix")
+    add("--features", type=Path, metavar="FILE", help="a table by vertex name, or .npy")
+    add("--labels", type=Path, metavar="FILE", help="likewise, or a label a line")
+    reading.add_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from rhgnn._data import FileError, write
+    from rhgnn._data.errors import counted
+    from rhgnn._data.writing import format_for
+
+    try:
+        format = format_for(options.target, options.to)
+        dataset = reading.read_file(
+            options.file, options, features=options.features, labels=options.labels
+        )
+        write(options.target, dataset, format=format)
+    except FileError as error:
+        raise UserError(str(error)) from error
+    except OSError as error:
+        raise UserError(
+            f"{options.target}: cannot be written: {error.strerror or error}"
+        ) from error
+    hg = dataset.hypergraph
+    edges = counted(hg.num_e, "distinct hyperedge" if options.merge else "hyperedge")
+    print(f"{options.target}: {counted(hg.num_v, 'vertex')}, {edges}")

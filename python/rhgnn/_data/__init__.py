@@ -1,0 +1,19 @@
+"""Reads and writes hypergraphs, features and labels in the formats that users have."""
+
+from .atomic import atomic
+from .dataset import Dataset
+from .errors import FileError
+from .export import write_table
+from .reading import read, with_features, with_labels
+from .writing import write
+
+__all__ = [
+    "Dataset",
+    "FileError",
+    "atomic",
+    "read",
+    "with_features",
+    "with_labels",
+    "write",
+    "write_table",
+]

@@ -1,0 +1,110 @@
+"""Makes a data set from the incidences that a reader found."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._hypergraph import arrays
+from .._hypergraph.groups import Groups
+from .._hypergraph.hypergraph import Hypergraph, assemble
+from .._structure import Structure
+from .cells import Index
+from .dataset import Dataset, Names
+from .errors import FileError, FilePath, counted, quote, warn
+
+T = TypeVar("T")
+
+# Below this many incidences, sorting and merging end before anyone would interrupt them.
+_LONG = 1_000_000
+
+
+def from_pairs(
+    path: FilePath, vertices: Index, edges: Index, vertex_names: Names, num_e: int, **more: Any
+) -> Dataset:
+    """Like `from_rows`, for incidences in any order."""
+    csr = _abandonable(
+        len(edges), lambda: arrays.from_pairs(len(vertex_names), num_e, vertices, edges)
+    )
+    return from_rows(path, *csr, vertex_names, **more)
+
+
+def from_rows(
+    path: FilePath, indptr: Index, indices: Index, vertex_names: Names, *, merge: bool,
+    edge_names: Names | None = None, e_weight: Index | None = None, v_weight: Index | None = None,
+    keep_repeats: bool = False,
+) -> Dataset:  # fmt: skip
+    num_v, size = len(vertex_names), len(indices) + len(indptr)
+    try:
+        csr = _abandonable(size, lambda: arrays.normalise(num_v, indptr, indices))
+        weights = arrays.weights(e_weight, len(csr[0]) - 1, "e_weight", "hyperedge")
+        if v_weight is not None:
+            v_weight = arrays.weights(v_weight, num_v, "v_weight", "vertex")
+        if not keep_repeats:
+            csr = _without_repeats(path, *csr, vertex_names)
+        rows = (*csr, weights)
+        if merge:
+            rows, edge_names = _abandonable(size, lambda: _merged(*csr, weights, edge_names))
+    except ValueError as error:
+        raise FileError(path, str(error)) from None
+    structures: dict[Any, Structure] = {"main": Structure.of(num_v, *rows)} if len(weights) else {}
+    hg = assemble(Hypergraph, Groups(num_v, structures, merge), v_weight)
+    return Dataset(hg, vertex_names=vertex_names, hyperedge_names=edge_names)
+
+
+def _without_repeats(
+    path: FilePath, indptr: arrays.Ids, indices: arrays.Ids, names: Names
+) -> tuple[arrays.Ids, arrays.Ids]:
+    again = np.zeros(len(indices) + 1, bool)
+    np.equal(indices[1:], indices[:-1], out=again[1:-1])
+    again[indptr] = False
+    repeats = np.flatnonzero(again)
+    if len(repeats) == 0:
+        return indptr, indices
+    warn(
+        path,
+        f"a vertex counts once in a hyperedge, which leaves out {counted(len(repeats), 'repeat')}, "
+        f"such as one of {quote(names[indices[repeats[0]]])}",
+    )
+    return (indptr - repeats.searchsorted(indptr)).astype(np.int32), indices[~again[:-1]]
+
+
+def _merged(
+    indptr: arrays.Ids, indices: arrays.Ids, weights: arrays.Weights, names: Names | None
+) -> tuple[arrays.Rows, Names | None]:
+    mean, most = arrays.merge_code("mean"), arrays.merge_code("max")
+    if names is None:
+        return arrays.merge(indptr, indices, weights, mean), None
+    # Merging minus the ids by their maximum leaves the first of each set of equal hyperedges.
+    ids = -np.arange(len(weights), dtype=np.float64)
+    *csr, firsts = arrays.merge(indptr.copy(), indices.copy(), ids, most)
+    if len(firsts) == len(weights):
+        return (indptr, indices, weights), names
+    kept = list(map(names.__getitem__, (-firsts).astype(np.int64).tolist()))
+    if (weights == 1).all():
+        return (csr[0], csr[1], np.ones(len(kept))), kept
+    return arrays.merge(indptr, indices, weights, mean), kept
+
+
+def _abandonable(size: int, call: Callable[[], T]) -> T:
+    """Lets Ctrl-C leave a call that has no cancel flag. It then ends unobserved."""
+    if size < _LONG or threading.current_thread() is not threading.main_thread():
+        return call()
+    outcome: list[Any] = []
+
+    def run() -> None:
+        try:
+            outcome.append(call())
+        except Exception as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # no thread can start, as in an atexit handler
+        return call()
+    thread.join()
+    if isinstance(outcome[0], Exception):
+        raise outcome.pop()
+    return outcome[0]

@@ -1,0 +1,197 @@
+"""Text that Go has cut into cells."""
+
+import contextlib
+import ctypes
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._hypergraph.arrays import LIMIT
+from .._native.interrupt import interruptible
+from .._native.library import declare, library
+from .errors import FileError, FilePath
+
+declare(
+    sheet_room="iippp",
+    scan_sheet="iiiiiippppppp",
+    hif_room="ipp",
+    read_hif="iippppppp",
+    cell_integers="iiipppipp",
+    cell_numbers="iiipppipp",
+    join_cells="iiipppippp",
+    intern_cells="iiippppippp",
+)
+
+Index = NDArray[Any]
+
+NO_COMMENTS, SPACED_COMMENTS, ALL_COMMENTS = range(3)  # Go's text.Comments
+END = "\udcff"  # follows each string of a joined list: Go's text.End, decoded
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """Some cells of a file. Cell k is ``data[bounds[k]:bounds[k + 1]]``, and -1 is empty."""
+
+    data: NDArray[np.uint8]
+    bounds: NDArray[np.int64]
+    picks: NDArray[np.int64]
+    # Whether the text is exact, and not as a spreadsheet or `names.cell` left it.
+    verbatim: bool = False
+
+    def __len__(self) -> int:
+        return len(self.picks)
+
+    def __getitem__(self, which: Index | slice) -> "Cells":
+        return dataclasses.replace(self, picks=np.ascontiguousarray(self.picks[which]))
+
+    def text(self, at: int) -> str:
+        k = self.picks[at]
+        return "" if k < 0 else self.data[self.bounds[k] : self.bounds[k + 1]].tobytes().decode()
+
+    def texts(self) -> list[str]:
+        return self.joined().split(END)[:-1]
+
+    def filled(self) -> NDArray[np.bool_]:
+        return self.bounds[self.picks + 1] > self.bounds[self.picks]
+
+    def where(self, text: str) -> Index:
+        """The places of the cells that are this text."""
+        raw = text.encode()
+        places = np.flatnonzero(self.bounds[self.picks + 1] - self.bounds[self.picks] == len(raw))
+        for offset, byte in enumerate(raw):
+            places = places[self.data[self.bounds[self.picks[places]] + offset] == byte]
+        return places
+
+    def integers(self, strict: bool = False) -> NDArray[np.int64]:
+        """-1 where a cell is no whole number from 0 up. If strict, 007 and 7.0 are none."""
+        out = np.empty(len(self), np.int64)
+        self._call("cell_integers", strict, out.ctypes.data)
+        return out
+
+    def numbers(self, decimal: str | None = None) -> NDArray[np.float64]:
+        """NaN where a cell is no finite number. With a decimal mark, thousands may be grouped."""
+        out = np.empty(len(self))
+        self._call("cell_numbers", ord(decimal or "\0"), out.ctypes.data)
+        return out
+
+    def joined(self) -> str:
+        """The cells, each followed by END. None may be picked twice."""
+        return self._join("join_cells")
+
+    def intern(self) -> tuple[NDArray[np.int32], str]:
+        """Each cell's place among the distinct ones, or -1 if it is empty; and those, joined."""
+        codes = np.empty(len(self), np.int32)
+        return codes, self._join("intern_cells", codes.ctypes.data)
+
+    def _join(self, export: str, *args: Any) -> str:
+        # Pages that are never written take no memory.
+        out, size = np.empty(len(self.data) + len(self), np.uint8), ctypes.c_int64()
+        self._call(export, *args, len(out), out.ctypes.data, ctypes.byref(size))
+        return str(out[: size.value].data, "utf-8", "surrogateescape")
+
+    def _call(self, export: str, *args: Any) -> None:
+        sizes = len(self.data), len(self.bounds) - 1, len(self)
+        pointers = [array.ctypes.data for array in (self.data, self.bounds, self.picks)]
+        interruptible(
+            len(self), lambda stop: library().call(export, *sizes, *pointers, *args, stop)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    """The rows of a text file that hold something. Row r starts at cell starts[r], on lines[r]."""
+
+    path: FilePath
+    data: NDArray[np.uint8]
+    bounds: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    lines: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def rows(self, first: int, end: int | None = None) -> "Sheet":
+        end = len(self) if end is None else min(end, len(self))
+        first = min(first, end)
+        starts, lines = self.starts[first : end + 1], self.lines[first:end]
+        return dataclasses.replace(self, starts=starts, lines=lines)
+
+    def widths(self) -> NDArray[np.int64]:
+        return np.diff(self.starts)
+
+    def pick(self, picks: Index) -> Cells:
+        return Cells(self.data, self.bounds, picks)
+
+    def cells(self) -> Cells:
+        return self.pick(np.arange(self.starts[0], self.starts[-1]))
+
+    def column(self, column: int) -> Cells:
+        picks = self.starts[:-1] + column
+        picks[picks >= self.starts[1:]] = -1
+        return self.pick(picks)
+
+    def row(self, row: int, most: int = LIMIT) -> list[str]:
+        first, end = self.starts[row : row + 2].tolist()
+        bounds = self.bounds[first : min(end, first + most) + 1]
+        part = self.data[bounds[0] : bounds[-1]]
+        return Cells(part, bounds - bounds[0], np.arange(len(bounds) - 1)).texts()
+
+    def line(self, row: int) -> int:
+        return int(self.lines[row])
+
+    def line_of_cell(self, pick: int) -> int:
+        return self.line(int(self.starts.searchsorted(pick, "right")) - 1)
+
+    def error(self, cause: str, row: int) -> FileError:
+        return FileError(self.path, cause, self.line(row))
+
+
+def scan(
+    path: FilePath, text: bytearray, separator: str, comments: int = NO_COMMENTS, skip: int = 0
+) -> Sheet:
+    """Cuts UTF-8 text at a separator. A space stands for any run of blanks."""
+    file, room = np.frombuffer(text, np.uint8), ctypes.c_int64()
+    count = library().ask(
+        "sheet_room", len(file), ord(separator), file.ctypes.data, ctypes.byref(room)
+    )
+    data, bounds = np.empty(len(file), np.uint8), np.empty(count + 1, np.int64)
+    starts, lines = np.empty(room.value + 1, np.int64), np.empty(room.value, np.int64)
+    args = [len(file), ord(separator), comments, skip, room.value, count]
+    args += [array.ctypes.data for array in (file, data, bounds, starts, lines)]
+    with _placed(path):
+        rows = interruptible(len(file) // 8, lambda stop: library().ask("scan_sheet", *args, stop))
+    count = int(starts[rows])
+    if count > LIMIT:
+        raise FileError(path, f"has {count:,} cells, which is over the limit of {LIMIT:,}")
+    return Sheet(path, data[: bounds[count]], bounds[: count + 1], starts[: rows + 1], lines[:rows])
+
+
+def scan_hif(path: FilePath, text: bytearray) -> tuple[Cells, NDArray[np.int8], int]:
+    """Each record's first cell, its kind, and the set of what is unused: see Go's text.ReadHIF."""
+    file, unused = np.frombuffer(text, np.uint8), ctypes.c_int64()
+    room = library().ask("hif_room", len(file), file.ctypes.data)
+    data, bounds = np.empty(len(file), np.uint8), np.empty(3 * room + 1, np.int64)
+    kinds = np.empty(room, np.int8)
+    args: list[Any] = [array.ctypes.data for array in (file, data, bounds, kinds)]
+    args = [len(file), room, *args, ctypes.byref(unused)]
+    with _placed(path):
+        found = interruptible(len(file) // 8, lambda stop: library().ask("read_hif", *args, stop))
+    if found > LIMIT:
+        raise FileError(path, f"has {found:,} records, which is over the limit of {LIMIT:,}")
+    firsts = np.zeros(found + 1, np.int64)
+    np.cumsum(np.minimum(kinds[:found] + 2, 3), out=firsts[1:])
+    bounds = bounds[: firsts[-1] + 1]
+    return Cells(data[: bounds[-1]], bounds, firsts[:-1]), kinds[:found], unused.value
+
+
+@contextlib.contextmanager
+def _placed(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        line, cause = re.findall(r"(?s)line (\d+): (.*)", str(error))[0]
+        raise FileError(path, cause, int(line)) from None

@@ -1,0 +1,182 @@
+"""Adds features from a file."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from . import dialect, headers, join, limits, names, npy, numbers
+from .cells import Cells, Index, Sheet
+from .dataset import Dataset
+from .errors import counted, option, quote, some
+from .labels import MISSING
+from .options import Options
+from .parquet import ParquetTable, is_parquet
+from .source import Source
+from .table import Table, TextTable
+
+_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def add_features(
+    dataset: Dataset, source: Source, options: Options, taken: Sequence[int]
+) -> Dataset:
+    """The columns in `taken` are the labels and the split, which a model must not see."""
+    if npy.is_npy(source):
+        array = _from_array(dataset, source, options.mmap)
+        return dataclasses.replace(dataset, features=array, feature_names=None)
+    vertices = join.Vertices(dataset)
+    column: int | None
+    if is_parquet(source):
+        table: Table = ParquetTable(source)
+        column = join.parquet_names(table, vertices, options)
+    else:
+        spaces = source.suffix not in dialect.SPREADSHEETS
+        sheet = join.split(source, source.text(options.encoding), options, spaces)
+        named = (
+            join.under_header(source, sheet, vertices, options)
+            if sheet.widths().max() > 1
+            else None
+        )
+        table, column = named or (_nameless(sheet, vertices), None)
+    if column is None:
+        join.by_position(source, dataset, table.size, "row")
+        rows = found = np.arange(table.size)
+    else:
+        rows, found = join.match(table, column, vertices)
+    matrix, titles = _matrix(table, _columns(table, column, taken, options), rows, options)
+    if 4 * len(vertices.names) * len(titles) > limits.memory():
+        raise source.error(f"{len(titles):,} features for every vertex are more than the memory")
+    features = np.zeros((len(vertices.names), len(titles)), np.float32)
+    features[found] = matrix
+    covered = np.zeros(len(features), bool)
+    covered[found] = True
+    if column is not None and covered.sum() < len(found):
+        join.check_agreement(table, column, rows, found, (features[found] != matrix).any(1))
+    if len(absent := np.flatnonzero(~covered)):
+        source.warn(
+            f"has no row for {counted(len(absent), 'vertex')}, whose features are set to 0: "
+            f"{some(vertices.names[v] for v in absent[:4].tolist())}"
+        )
+    usable = all(titles) and len(set(titles)) == len(titles)
+    return dataclasses.replace(
+        dataset, features=torch.from_numpy(features), feature_names=titles if usable else None
+    )
+
+
+def _from_array(dataset: Dataset, source: Source, mmap: bool) -> torch.Tensor:
+    array = npy.load(source, mmap)
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
+        raise source.error(f"must be a matrix of numbers, not {array.dtype} of shape {array.shape}")
+    join.by_position(source, dataset, len(array), "row")
+    return npy.as_features(source.path, "the array", array[:, None] if array.ndim == 1 else array)
+
+
+def _nameless(sheet: Sheet, vertices: join.Vertices) -> Table:
+    """A bare matrix, with or without a header."""
+    first = sheet.column(0)[1:100]
+    if len(first) and np.isnan(first.numbers(".")).all() and np.isnan(first.numbers(",")).all():
+        raise join.no_match(sheet.path, "column 1", first, vertices)
+    top = sheet.rows(0, 1).cells()
+    counting = np.array_equal(top.integers(), np.arange(len(top))) and len(top) > 1
+    if (np.isnan(top.numbers(".")) & np.isnan(top.numbers(","))).all() or (
+        counting and len(sheet) == len(vertices.names) + 1
+    ):
+        return TextTable(sheet.rows(1), sheet.row(0))
+    return TextTable(sheet, None)
+
+
+def _columns(table: Table, column: int | None, taken: Sequence[int], options: Options) -> list[int]:
+    if options.feature_columns is not None:
+        return [table.find(wanted, "feature_columns") for wanted in options.feature_columns]
+    rest = table.others([column, *taken])
+    secret = {
+        "label",
+        "class",
+        "target",
+        "split",
+        headers.key(str(options.label_column or "label")),
+    }
+    left_out = [c for c in rest if headers.key(table.header[c]) in secret]
+    if column and rest[:1] == [0] and not table.header[0] and table.header[column]:
+        left_out.append(0)  # pandas's index
+    if left_out:
+        table.warn(
+            f"not used as features, as they would give the answer or the order away: "
+            f"{headers.listed(table.header, left_out)}. See {option('feature_columns')}"
+        )
+    return [c for c in rest if c not in left_out]
+
+
+def _matrix(
+    table: Table, columns: list[int], rows: Index, options: Options
+) -> tuple[Index, list[str]]:
+    """The numbers in some rows, and the name of each feature."""
+    if 8 * len(rows) * len(columns) > limits.memory():
+        raise table.error(f"its {len(columns):,} columns are more than the memory holds")
+    parts: dict[int, Index] = {}
+    text_columns, decimal = [], options.decimal
+    for c in columns:
+        if (typed := table.typed(c)) is None:
+            text_columns.append(c)
+            parts[c] = _single(table.column(c)[rows].numbers(decimal))
+        else:
+            parts[c] = _single(typed[rows])
+    unclear = [c for c in text_columns if np.isnan(parts[c]).any()]
+    if unclear and decimal is None:
+        decimal = numbers.decimal_mark(table, text_columns, rows)
+        for c in text_columns if decimal == "," else unclear:
+            parts[c] = _single(table.column(c)[rows].numbers(decimal))
+    words = [c for c in text_columns if not _settle(table, c, rows, parts[c], options)]
+    if words:
+        table.warn(
+            f"not used as features, as they hold no numbers: {headers.listed(table.header, words)}"
+        )
+    parts = {c: part for c, part in parts.items() if c not in words and part.size}
+    if not parts:
+        raise table.error(
+            f"has no column of numbers. Its columns are {headers.listed(table.header)}"
+        )
+    titles, gaps = [], []
+    for c, part in parts.items():
+        title = table.header[c]
+        titles += [title] if part.ndim == 1 else [f"{title}[{k}]" for k in range(part.shape[1])]
+        if (infinite := np.isinf(part)).any():
+            row = int(rows[infinite.nonzero()[0][0]])
+            raise table.error(f"the number in {table.title(c)} is too large for float32", row)
+        if (empty := np.isnan(part)).any():
+            gaps.append((int(rows[empty.nonzero()[0][0]]), c, int(empty.sum())))
+            part[empty] = 0
+    if gaps:
+        row, c, _ = min(gaps)
+        missing = counted(sum(count for *_, count in gaps), "missing value")
+        table.warn(f"{missing} set to 0, the first in {table.title(c)}", row)
+    return np.vstack([part.T for part in parts.values()]).T, titles
+
+
+def _single(values: Index) -> Index:
+    with np.errstate(all="ignore"):
+        return values.astype(np.float32)
+
+
+def _settle(table: Table, column: int, rows: Index, values: Index, options: Options) -> bool:
+    """Reads the cells that are not numbers. Returns False for a column of words."""
+    places = np.flatnonzero(np.isnan(values))
+    if len(places) == 0:
+        return True
+    cells: Cells = table.column(column)[rows[places]]
+    codes, texts = names.number_strings(cells)
+    keys = [text.strip().casefold() for text in texts]
+    values[places] = np.array([*(_TRUTH.get(key, np.nan) for key in keys), np.nan])[codes]
+    bad = np.array([*(key not in _TRUTH and key not in MISSING for key in keys), False])[codes]
+    if not bad.any():
+        return not np.isnan(values).all()
+    if len(places) == len(values) and options.feature_columns is None:
+        return False
+    at = int(bad.argmax())
+    raise table.error(
+        f"{quote(cells.text(at))} in {table.title(column)} is not a number. Correct it, or choose "
+        f"other columns with {option('feature_columns')}",
+        int(rows[places[at]]),
+    )

@@ -1,0 +1,193 @@
+"""The Hypergraph Interchange Format: the JSON that XGI and HyperNetX exchange."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from .. import build, cells, labels, names
+from ..atomic import output
+from ..cells import END, Cells, Index
+from ..contents import Contents, pieces, plain, write_pieces
+from ..dataset import SPLITS, Dataset, Names
+from ..errors import option, quote, some
+from ..options import Options
+from ..source import Source
+from . import ids
+
+_INCIDENCE, _NODE, _EDGE = range(3)  # Go's text.Record
+# By their bits in Go's text.Unused.
+_UNUSED = (
+    "directions",
+    "weights of incidences",
+    "attributes of incidences",
+    "metadata",
+    "the faces that a simplicial complex implies",
+)
+_BATCH = 1 << 16
+
+Attributes = list[tuple[int, dict[str, Any]]]  # of the vertices or hyperedges that have some
+
+
+def read(source: Source, options: Options) -> Dataset:
+    text = source.text(options.encoding)
+    if len(text) < 4096 and not text.strip():
+        raise source.error("is empty")
+    records, kinds, flags = cells.scan_hif(source.path, text)
+    del text
+    pairs, nodes, edges = (records.picks[kinds == kind] for kind in (_INCIDENCE, _NODE, _EDGE))
+
+    def pick(picks: Index) -> Cells:
+        return Cells(records.data, records.bounds, picks)
+
+    vertex_ids, vertex_names = _number(source, pick(np.append(nodes, pairs + 1)), len(nodes))
+    vertex_ids, vertex_names = ids.rebased(source.path, vertex_ids, vertex_names, options.id_base)
+    edge_ids, edge_names = _number(source, pick(np.append(edges, pairs)), len(edges))
+    of_nodes = _attributes(source, pick(nodes + 2), vertex_ids)
+    of_edges = _attributes(source, pick(edges + 2), edge_ids)
+    dataset = build.from_pairs(
+        source.path, vertex_ids[len(nodes) :], edge_ids[len(edges) :], vertex_names,
+        len(edge_names), merge=options.merge, edge_names=edge_names,
+        e_weight=_weights(source, pick(edges + 1), edge_ids, of_edges, edge_names),
+        v_weight=_weights(source, pick(nodes + 1), vertex_ids, of_nodes, vertex_names),
+    )  # fmt: skip
+    _add_labels(source, dataset, of_nodes, options)
+    unused = [what for bit, what in enumerate(_UNUSED) if flags >> bit & 1]
+    for of, attributes in (("nodes", of_nodes), ("edges", of_edges)):
+        if keys := dict.fromkeys(key for _, values in attributes for key in values):
+            unused.append(f"the attributes {some(keys)} of {of}")
+    if unused:
+        source.warn(f"not used: {'; '.join(unused)}")
+    return dataset
+
+
+def _number(source: Source, cells: Cells, listed: int) -> tuple[Index, Names]:
+    """Numbers ids in order of appearance, or sorts integers that the file does not list in full."""
+    if (numbered := names.number_integers(cells)) is not None:
+        codes, used = numbered
+        if listed < len(used) or np.array_equal(codes[:listed], np.arange(listed)):
+            return numbered
+    codes, joined = cells.intern()
+    strings = f"{END}{joined}"[:-1].split(f'{END}"')[1:]
+    if len(strings) == joined.count(END):
+        names.doubt(strings, "ids", source.warn)
+        return codes, strings
+    mixed = [text[1:] if text[0] == '"' else int(text) for text in joined.split(END)[:-1]]
+    if twins := {str(name) for name in mixed if isinstance(name, int)}.intersection(mixed):
+        source.warn(f"some ids are there both as numbers and as strings: {some(sorted(twins))}")
+    return codes, mixed
+
+
+def _attributes(source: Source, cells: Cells, owners: Index) -> Attributes:
+    places, found = np.flatnonzero(cells.filled()), list[dict[str, Any]]()
+    for at in range(0, len(places), _BATCH):
+        text = cells[places[at : at + _BATCH]].joined().replace(END, ",")
+        try:
+            found += json.loads(f"[{text[:-1]}]")
+        except ValueError as error:  # an integer of thousands of digits
+            raise source.error(f"has attributes that cannot be read: {error}") from None
+    return list(zip(owners[places].tolist(), found, strict=True))
+
+
+def _weights(
+    source: Source, cells: Cells, owners: Index, attributes: Attributes, used: Names
+) -> Index | None:
+    """XGI keeps a weight among the attributes. The standard's own key goes before that."""
+    weights = np.full(len(used), np.nan)
+    for owner, values in attributes:
+        if isinstance(weight := values.get("weight"), int | float) and abs(weight) < 1e308:
+            weights[owner] = values.pop("weight")
+    given = cells.numbers()
+    places = np.flatnonzero(~np.isnan(given))
+    weights[owners[places]] = given[places]
+    if (differ := weights[owners[places]] != given[places]).any():
+        name = used[owners[places[differ.argmax()]]]
+        raise source.error(f"{quote(name)} is listed twice, with different weights")
+    return None if np.isnan(weights).all() else np.where(np.isnan(weights), 1, weights)
+
+
+def _add_labels(source: Source, dataset: Dataset, attributes: Attributes, options: Options) -> None:
+    def column(name: str, default: str) -> tuple[Index, list[str]] | None:
+        wanted, codes = getattr(options, name), np.full(len(dataset.vertex_names), -1)
+        key, texts = str(wanted or default), dict[str, int]()
+        for vertex, values in attributes:
+            if key in values and not isinstance(value := values[key], dict | list):
+                del values[key]
+                if value is not None and not (isinstance(value, float) and math.isnan(value)):
+                    codes[vertex] = texts.setdefault(str(value), len(texts))
+        if wanted is not None and not texts:
+            raise source.error(f"no node has the attribute {quote(key)} for {option(name)}")
+        return (codes, list(texts)) if texts else None
+
+    if (classes := column("label_column", "class")) is not None:
+        dataset.labels, dataset.class_names = labels.classes_of(*classes, source.warn)
+    splits = {str(values["split"]) for _, values in attributes if "split" in values}
+    if options.split_column is None and not splits.issubset(SPLITS):
+        return
+    if (split := column("split_column", "split")) is not None:
+        parts = labels.split_of(*split, lambda cause, _: source.error(cause))
+        dataset.masks = labels.masks_of(parts, None, source.warn)
+
+
+def write(contents: Contents) -> None:
+    contents.keeps(
+        "vertex names", "hyperedge names", "hyperedge weights", "vertex weights", "labels", "masks"
+    )
+    contents.check_vertex_names(repr)
+    vertex_words = pieces(map(json.dumps, contents.vertex_names))
+    edge_words = pieces(map(json.dumps, contents.distinct_edge_names(repr)))
+    with output(contents.path) as file:
+        file.write(b'{"network-type": "undirected",\n"nodes": [')
+        _write_records(file, "node", vertex_words, contents.v_weight, _of_vertices(contents))
+        file.write(b'],\n"edges": [')
+        _write_records(file, "edge", edge_words, contents.e_weight, {})
+        file.write(b'],\n"incidences": [')
+        for at, (edges, vertices) in enumerate(contents.pairs()):
+            leads = _leads(len(edges), "edge", at == 0)
+            write_pieces(file, leads, edge_words[edges], ', "node": ', vertex_words[vertices], "}")
+        file.write(b"]}\n")
+
+
+def _of_vertices(contents: Contents) -> dict[str, Index]:
+    """Each attribute's JSON for each vertex, or None."""
+    dataset, attributes = contents.dataset, {}
+    if dataset.labels is not None:
+        classes = np.maximum(dataset.labels.numpy(force=True).astype(np.int64), -1)
+        used, codes = np.unique(classes, return_inverse=True)
+        titles = None if dataset.class_names is None else plain(dataset.class_names)
+        words = [None if k < 0 else json.dumps(titles[k] if titles else k) for k in used.tolist()]
+        attributes["class"] = np.array(words, object)[codes]
+    if dataset.masks:
+        attributes["split"] = parts = np.full(contents.num_v, None, object)
+        for name, mask in dataset.masks.items():
+            parts[mask.numpy(force=True).astype(bool)] = f'"{name}"'
+        if sum(mask.long() for mask in dataset.masks.values()).gt(1).any():  # type: ignore[union-attr]
+            contents.lost.append("the overlap of masks")
+    return attributes
+
+
+def _leads(count: int, key: str, first: bool) -> Index:
+    leads = np.full(count, f',\n{{"{key}": ', object)
+    leads[: int(first)] = f'\n{{"{key}": '
+    return leads
+
+
+def _write_records(
+    file: IO[bytes], key: str, words: Index, weights: Index | None, attributes: dict[str, Index]
+) -> None:
+    if weights is not None:  # twice, as XGI reads only attributes
+        attributes = {"weight": pieces(map(repr, weights.tolist())), **attributes}
+
+    def tails(part: slice) -> Iterator[str]:
+        for values in zip(*(column[part] for column in attributes.values()), strict=True):
+            given = zip(attributes, values, strict=True)
+            inside = ", ".join(f'"{name}": {value}' for name, value in given if value is not None)
+            weight = "" if weights is None else f', "weight": {values[0]}'
+            yield f'{weight}, "attrs": {{{inside}}}}}' if inside else "}"
+
+    for at in range(0, len(words), _BATCH):
+        part = slice(at, at + _BATCH)
+        ends = pieces(tails(part)) if attributes else "}"
+        write_pieces(file, _leads(len(words[part]), key, at == 0), words[part], ends)

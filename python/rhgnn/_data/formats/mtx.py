@@ -1,0 +1,101 @@
+"""Matrix Market. Rows are vertices, columns are hyperedges, and each entry is an incidence."""
+
+import re
+
+import numpy as np
+
+from .. import build, cells, limits
+from ..atomic import output
+from ..cells import Index, Sheet
+from ..contents import Contents, pieces, write_pieces
+from ..dataset import Dataset
+from ..errors import counted, quote, some
+from ..options import Options
+from ..source import Source
+from . import ids
+
+_BANNER = re.compile(
+    rb"(?im)(?:^|\r)[ \t]*%+ *MatrixMarket[ \t]+matrix[ \t]+(coordinate|array)[ \t]+"
+    rb"(pattern|integer|real|double|complex)[ \t]+(general|symmetric|skew-symmetric|hermitian)\b"
+)
+
+
+def read(source: Source, options: Options) -> Dataset:
+    text = source.text(options.encoding)
+    if not (banner := _BANNER.search(text[:4096])):
+        cause = "expected a banner such as %%MatrixMarket matrix coordinate pattern general"
+        raise source.error(cause if text.strip() else "is empty", 1)
+    layout, field, symmetry = (word.decode().lower() for word in banner.groups())
+    sheet = cells.scan(source.path, text, " ", cells.ALL_COMMENTS, options.skip_rows or 0)
+    del text
+    sparse, numbers = layout == "coordinate", {"pattern": 0, "complex": 2}.get(field, 1)
+    if len(sheet) == 0 or not (sparse or numbers):
+        raise source.error("has no line of sizes" if sparse or numbers else "an array needs values")
+    sizes = sheet.rows(0, 1).cells()[:4].integers().tolist()
+    if len(sizes) != 2 + sparse or min(sizes) < 0:
+        wanted = "rows, columns and entries" if sparse else "rows and columns"
+        raise sheet.error(f"expected the numbers of {wanted}, but found {some(sheet.row(0, 4))}", 0)
+    num_v, num_e, body = sizes[0], sizes[1], sheet.rows(1)
+    limits.check_claim(source.path, "rows", num_v, len(body), sheet.line(0))
+    limits.check_claim(source.path, "columns", num_e, len(body), sheet.line(0))
+    if symmetry != "general" and num_v != num_e:
+        raise sheet.error(f"a {symmetry} matrix must be square", 0)
+    skew = symmetry == "skew-symmetric"
+    dense = num_v * num_e if symmetry == "general" else num_v * (num_v + 1 - 2 * skew) // 2
+    if len(body) != (count := sizes[2] if sparse else dense):
+        cause = (
+            f"the header claims {count:,} entries, but is followed by {counted(len(body), 'line')}"
+        )
+        raise sheet.error(cause, count + 1 if len(body) > count else 0)
+    if (wrong := body.widths() != 2 * sparse + numbers).any():
+        row = int(wrong.argmax())
+        wanted = counted(2 * sparse + numbers, "number")
+        raise body.error(f"expected {wanted}, but found {some(body.row(row, 5), 4)}", row)
+
+    values = [_values(body, 2 * sparse + k) for k in range(numbers)]
+    magnitude = values[0] + 1j * values[1] if numbers == 2 else values[0] if numbers else np.ones(0)
+    base = 1 if options.id_base is None else options.id_base
+    if sparse:
+        vertices = ids.declared(body, body.column(0), num_v, base, "row")
+        edges = ids.declared(body, body.column(1), num_e, base, "column")
+    else:
+        stored = np.flatnonzero(magnitude)
+        edges, vertices = np.divmod(stored, max(num_v, 1))
+        if symmetry != "general":
+            edges, vertices = (part[stored] for part in np.triu_indices(num_v, int(skew)))
+        magnitude = magnitude[stored]
+    if (magnitude != 1).any():
+        zeros = int((magnitude == 0).sum())
+        source.warn(
+            "the values are not used: each entry is one incidence"
+            + (
+                f", and so {'is' if zeros == 1 else 'are'} {counted(zeros, 'stored zero')}"
+                * bool(zeros)
+            )
+        )
+    if symmetry != "general":
+        off = vertices != edges
+        vertices, edges = np.append(vertices, edges[off]), np.append(edges, vertices[off])
+    names = range(base, base + num_v)
+    return build.from_pairs(source.path, vertices, edges, names, num_e, merge=options.merge)
+
+
+def _values(body: Sheet, column: int) -> Index:
+    texts = body.column(column)
+    values = texts.numbers()
+    for row in map(int, np.flatnonzero(np.isnan(values))):
+        # GraphBLAS stores infinities, and Fortran writes 1D+00.
+        if not re.fullmatch(r"(?i)[-+]?(inf|infinity|nan|[\d.]+[de][-+]?\d+)", texts.text(row)):
+            raise body.error(f"{quote(texts.text(row))} is not a number", row)
+        values[row] = 0 if re.match(r"(?i)[-+]?[0.]+d", texts.text(row)) else np.finfo(float).max
+    return values
+
+
+def write(contents: Contents) -> None:
+    contents.keeps()
+    sizes = f"{contents.num_v} {contents.num_e} {len(contents.indices)}"
+    words = pieces(map(str, range(1, max(contents.num_v, contents.num_e) + 1)))
+    with output(contents.path) as file:
+        file.write(f"%%MatrixMarket matrix coordinate pattern general\n{sizes}\n".encode())
+        for edges, vertices in contents.pairs():
+            write_pieces(file, words[vertices], " ", words[edges], "\n")

@@ -1,0 +1,82 @@
+"""What the words of a header say about their columns."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from .errors import FileError, FilePath, option, quote, some
+from .options import Column
+
+Words = Sequence[str]  # each a set of equally good words, the best set first
+
+EDGE = (
+    "hyperedge edge hedge net simplex",
+    "basket order transaction invoice receipt cart bill ticket purchase sale trip visit session",
+    "group set",
+)
+VERTEX = (
+    "vertex vertices node pin",
+    "item product sku stockcode article member",
+)
+NAME = (*VERTEX, "id name key")
+LABEL = ("label", "class target y", "category type")
+SPLIT = ("split", "mask fold subset partition")
+WEIGHT = ("hyperedgeweight edgeweight",)
+
+_ENDINGS = ("", "id", "ids", "no", "nr", "num", "number", "code", "key", "name", "s", "description")
+
+
+def key(text: str) -> str:
+    """A header without its case, spacing and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text[:200]).casefold())
+
+
+def _rank(text: str, words: Words) -> tuple[int, int] | None:
+    plain = key(text)
+    for place, ending in enumerate(_ENDINGS):
+        stems = {plain.removesuffix(ending), plain.removeprefix("id")}
+        for tier, choices in enumerate(words):
+            if not stems.isdisjoint(choices.split()):
+                return tier, place
+    return None
+
+
+def known(text: str, words: Words) -> bool:
+    return _rank(text, words) is not None
+
+
+def best(header: Sequence[str], words: Words, taken: Sequence[int | None] = ()) -> list[int]:
+    """The columns whose headers fit the words best. item_id beats item_name, but not sku."""
+    ranks = {c: _rank(text, words) for c, text in enumerate(header) if c not in taken}
+    fits = sorted((rank, c) for c, rank in ranks.items() if rank is not None)
+    if not fits:
+        return []
+    top, first = fits[0]
+    stem = next((w for w in words[top[0]].split() if w in key(header[first])), "")
+    rivals = [(rank, c) for rank, c in fits if rank[0] == top[0]]
+    return [c for rank, c in rivals if rank == top or stem not in key(header[c])]
+
+
+def matches(header: Sequence[str], wanted: Column) -> list[int]:
+    if isinstance(wanted, int):
+        return []
+    exact = [c for c, text in enumerate(header) if text == wanted]
+    return exact or [c for c, text in enumerate(header) if key(text) == (key(wanted) or None)]
+
+
+def find(path: FilePath, header: Sequence[str], wanted: Column, name: str) -> int:
+    """The column that option `name` gives by its header, or by its number from 1."""
+    found = matches(header, wanted)
+    if len(found) == 1:
+        return found[0]
+    if not found and re.fullmatch("[0-9]{1,9}", str(wanted)) and 1 <= int(wanted) <= len(header):
+        return int(wanted) - 1
+    problem = "more than one column" if found else "no column"
+    raise FileError(
+        path, f"has {problem} {quote(wanted)} for {option(name)}. Its columns are {listed(header)}"
+    )
+
+
+def listed(header: Sequence[str], columns: Sequence[int] | None = None) -> str:
+    chosen = range(len(header)) if columns is None else columns
+    return some((header[c] or c + 1 for c in chosen), 10)
