@@ -16,10 +16,16 @@ from ._structure import empty_cache
 if TYPE_CHECKING:
     from . import distributed
     from ._data import Dataset, read, write
-    from ._offload import offload
+    from ._offload import offload, traffic
 
 # Imported on first use, which keeps `import rhgnn` quick.
-_LAZY = {"Dataset": "._data", "read": "._data", "write": "._data", "offload": "._offload"}
+_LAZY = {
+    "Dataset": "._data",
+    "read": "._data",
+    "write": "._data",
+    "offload": "._offload",
+    "traffic": "._offload",
+}
 
 from_dhg = Hypergraph.from_dhg
 from_hyperedge_index = Hypergraph.from_hyperedge_index
@@ -50,6 +56,7 @@ __all__ = [
     "offload",
     "partition",
     "read",
+    "traffic",
     "write",
 ]
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from rhgnn._cli import main
+from rhgnn._cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

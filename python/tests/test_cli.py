@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import torch
 
+import rhgnn
 from examples.digits import write_digits
 from rhgnn._cli import main
-from rhgnn._cli.archive import Archive
-from rhgnn._cli.dataset import read_features
+from rhgnn._cli.arguments import parse
+from rhgnn._cli.problem import load_problem
 
 NUM_V = 60
 VERTICES = np.arange(NUM_V)
@@ -47,29 +48,6 @@ def write(tmp_path):
         return path
 
     return write
-
-
-@pytest.fixture
-def succeed(capsys):
-    def succeed(*arguments):
-        assert main([str(argument) for argument in arguments]) == 0
-        output = capsys.readouterr().out
-        return json.loads(output) if "--json" in arguments else output
-
-    return succeed
-
-
-@pytest.fixture
-def fail(capsys):
-    def fail(*arguments, status=1):
-        assert main([str(argument) for argument in arguments]) == status
-        output, error = capsys.readouterr()
-        assert output == ""
-        assert error.startswith("rhgnn: error: ")
-        assert error.count("\n") == 1
-        return error
-
-    return fail
 
 
 @pytest.mark.parametrize(
@@ -138,17 +116,31 @@ def test_unlabelled_vertices_stay_out_of_a_random_split(write, succeed):
 
 
 def test_features_may_be_unsorted_and_repeated(write):
-    path = write(x_shape=[2, 9], x_indptr=[0, 3, 3], x_indices=[2, 0, 2], x_data=[1, 2, 3])
-    with Archive(path) as archive:
-        features = read_features(archive, 2)
-    assert features.to_dense().tolist() == [[2, 0, 4] + [0] * 6, [0] * 9]
+    starts = [0] + [3] * NUM_V
+    path = write(x_shape=[NUM_V, 4], x_indptr=starts, x_indices=[2, 0, 2], x_data=[1, 2, 3])
+    assert rhgnn.read(path).features.to_dense()[:2].tolist() == [[2, 0, 4, 0], [0] * 4]
 
 
 def test_no_features_means_a_sparse_identity(write):
-    with Archive(write()) as archive:
-        features = read_features(archive, NUM_V)
+    features = load_problem(parse(["train", str(write())])).features
     assert features.layout == torch.sparse_csr
     assert torch.equal(features.to_dense(), torch.eye(NUM_V))
+
+
+def test_a_memory_budget_changes_no_loss(write, succeed, fail, tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((NUM_V, 8), np.float32))
+    for features in ((), ("--features", tmp_path / "x.npy")):
+        command = ("train", write(), *SMALL, *features, "--epochs", 4, "--json")
+        streamed = succeed(*command, "--memory", "256KiB", "--save", tmp_path / "model.pt")
+        assert streamed["losses"] == pytest.approx(succeed(*command)["losses"], rel=1e-4)
+        assert streamed["bytes_moved"] > 0 < streamed["peak_bytes"] <= 256 << 10
+        command = ("predict", tmp_path / "model.pt", write(), *features)
+        tables = [succeed(*command, *budget) for budget in ((), ("--memory", "256KiB"))]
+        np.testing.assert_allclose(
+            *(np.loadtxt(table.splitlines()[1:], delimiter=",") for table in tables), rtol=1e-4
+        )
+    assert "smallest" in fail("train", write(), "--memory", "1KiB", status=2)
+    assert "UniGAT" in fail("train", write(), "--memory", "1GiB", "--model", "unigat", status=2)
 
 
 def test_the_summary_is_readable(write, succeed):
@@ -200,11 +192,10 @@ def test_analyze_follows_the_strategy(write, succeed):
         ({**FEATURES, "x_indptr": np.arange(61)[::-1]}, "'x_indptr' must rise"),
         ({**FEATURES, "x_data": np.ones(3)}, "'x_data' must have shape (60,)"),
         ({**FEATURES, "x_data": np.full(NUM_V, 1e300)}, "NaN or infinite"),
-        ({**MASKS, "test_mask": None}, "no 'test_mask'"),
         ({**MASKS, "train_mask": VERTICES}, "other than 0 and 1"),
         ({**MASKS, "train_mask": VERTICES < 0}, "'train_mask' selects no vertex"),
         ({**MASKS, "val_mask": VERTICES == 7}, "vertex 7 is in both"),
-        ({**MASKS, "labels": LABELS - 1}, "vertex 0, whose label is negative"),
+        ({**MASKS, "labels": LABELS - 1}, "vertex 0, which has no label"),
     ],
 )
 def test_bad_contents_are_named(write, fail, changes, cause):
@@ -217,7 +208,7 @@ def test_bad_contents_are_named(write, fail, changes, cause):
 @pytest.mark.parametrize("command", ["train", "analyze"])
 def test_unreadable_files_are_named(tmp_path, write, fail, command):
     assert "No such file" in fail(command, tmp_path / "absent.npz")
-    assert "directory" in fail(command, tmp_path)
+    assert str(tmp_path) in fail(command, tmp_path)
     path = write()
     whole = path.read_bytes()
     for contents in (b"", b"0 1 2\n", whole[: len(whole) // 2]):

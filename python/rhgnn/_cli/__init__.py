@@ -2,20 +2,39 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+
+import torch
 
 from rhgnn._cli.arguments import parse
 from rhgnn._cli.errors import UserError
+from rhgnn._cli.watchdog import bound_interrupts
+
+
+def program() -> int:
+    """`main`, for a process that does nothing else."""
+    bound_interrupts(lambda: _fail("interrupted", 130))
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return the exit status."""
     try:
-        options = parse(argv)
-        options.run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", str(message))
+            options = parse(argv)
+            options.run(options)
         sys.stdout.flush()
     except UserError as error:
         return _fail(str(error), error.status)
+    except BrokenPipeError:
+        # Python flushes again on exit, which would print the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError, torch.OutOfMemoryError) as error:
+        # The library's own refusals, which name their cause.
+        return _fail(str(error), 1)
     except (MemoryError, RuntimeError) as error:
         # Torch's CPU allocator has no exception type of its own.
         if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
@@ -23,13 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("out of memory: the file or the model is too large for this machine", 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
-    except BrokenPipeError:
-        # Python flushes again on exit, which would print the same error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     return 0
 
 
+def _say(kind: str, message: str) -> None:
+    print(f"rhgnn: {kind}:", " ".join(message.splitlines()), file=sys.stderr, flush=True)
+
+
 def _fail(message: str, status: int) -> int:
-    print("rhgnn: error:", " ".join(message.splitlines()), file=sys.stderr)
+    _say("error", message)
     return status

@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Sequence
 from typing import NoReturn
 
+from rhgnn import __version__
 from rhgnn._cli import commands
 from rhgnn._cli.errors import UsageError
 
@@ -22,6 +23,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Return the options; their `run` is the function that carries the subcommand out."""
     parser = _Parser(prog="rhgnn", description="Train and analyse hypergraph neural networks.")
+    parser.add_argument("--version", action="version", version=f"rhgnn {__version__}")
     subcommands = parser.add_subparsers(dest="command", required=True)
     for module in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f"{commands.__name__}.{module.name}")

@@ -1,78 +1,86 @@
-"""The training loop."""
+"""The training loop, wherever the model runs."""
 
+import argparse
 import math
 import sys
 import time
-from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
 
-import torch
-from torch import nn
 from tqdm import tqdm
 
-import rhgnn
 from rhgnn._cli.errors import UserError
-from rhgnn._cli.split import Split
+from rhgnn._cli.run import Run
 
 
-@dataclass
-class History:
-    """One entry an epoch, and the accuracies at `best_epoch` (counted from 1)."""
+class Learner(Protocol):
+    """A model with its data and optimiser. Every rank of a job gets the same answers from it."""
 
-    losses: list[float] = field(default_factory=list)
-    step_seconds: list[float] = field(default_factory=list)
-    val_accuracies: list[float] = field(default_factory=list)
-    best_epoch: int = 0
-    val_accuracy: float | None = None
-    test_accuracy: float = 0.0
+    @property
+    def validates(self) -> bool:
+        """Whether there are validation vertices."""
+
+    def step(self) -> float:
+        """Trains for one epoch, and returns the loss."""
+
+    def evaluate(self) -> tuple[float | None, float | None]:
+        """The validation and test accuracies; None for a part that has no vertices."""
+
+    def keep_best(self) -> None:
+        """Remembers the weights as the ones to predict with."""
+
+    def save(self, path: Path, run: Run) -> None:
+        """Replaces the checkpoint, which stays whole if this is cut short."""
 
 
-def fit(
-    network: nn.Module,
-    optimizer: torch.optim.Optimizer,
-    features: torch.Tensor,
-    hg: rhgnn.Hypergraph,
-    labels: torch.Tensor,
-    split: Split,
-    epochs: int,
-) -> History:
-    """Train on the whole hypergraph. The first of equally good validation epochs counts."""
+def fit(learner: Learner, run: Run, options: argparse.Namespace, quiet: bool = False) -> None:
+    """Carries the run on to ``--epochs``. The first of equally good validation epochs counts."""
+    if options.patience and not learner.validates:
+        raise UserError("--patience needs validation vertices, and the data's split has none")
+    done, save = len(run.losses), options.save
+    with tqdm(
+        initial=done, total=max(done, options.epochs), unit="epoch",
+        mininterval=_refresh_seconds(), disable=quiet,
+    ) as bar:  # fmt: skip
+        while not _is_over(run, options):
+            bar.set_postfix_str(_epoch(learner, run, keep=save is not None), refresh=False)
+            bar.update()
+            epoch = len(run.losses)
+            # Saving after the first epoch finds a path that does not work before any is lost.
+            due = epoch == done + 1 or epoch % options.save_every == 0
+            if save is not None and due and not _is_over(run, options):
+                learner.save(save, run)
+    if not learner.validates:
+        run.best_epoch, run.test_accuracy = len(run.losses), learner.evaluate()[1]
+    if save is not None:
+        learner.save(save, run)
 
-    def correct() -> torch.Tensor:
-        network.eval()
-        with torch.no_grad():
-            return (network(features, hg).argmax(1) == labels).double()
 
-    history = History()
-    targets = labels[split.train]
-    with tqdm(range(1, epochs + 1), unit="epoch", mininterval=_refresh_seconds()) as bar:
-        for epoch in bar:
-            start = time.perf_counter()
-            network.train()
-            optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(network(features, hg)[split.train], targets)
-            loss.backward()
-            optimizer.step()
-            history.step_seconds.append(time.perf_counter() - start)
-            history.losses.append(loss.item())
-            if not math.isfinite(history.losses[-1]):
-                raise UserError(
-                    f"the loss became {loss.item()} in epoch {epoch}: "
-                    "lower --lr, add --batch-norm or scale the features"
-                )
-            status = f"loss {loss.item():.4f}"
-            if len(split.val):
-                hits = correct()
-                accuracy = hits[split.val].mean().item()
-                history.val_accuracies.append(accuracy)
-                if history.val_accuracy is None or accuracy > history.val_accuracy:
-                    history.best_epoch, history.val_accuracy = epoch, accuracy
-                    history.test_accuracy = hits[split.test].mean().item()
-                status += f", validation {accuracy:.1%}"
-            bar.set_postfix_str(status, refresh=False)
-    if not len(split.val):
-        history.best_epoch = epochs
-        history.test_accuracy = correct()[split.test].mean().item()
-    return history
+def _is_over(run: Run, options: argparse.Namespace) -> bool:
+    epoch = len(run.losses)
+    return epoch >= options.epochs or epoch - run.best_epoch >= (options.patience or math.inf)
+
+
+def _epoch(learner: Learner, run: Run, keep: bool) -> str:
+    start = time.perf_counter()
+    loss = learner.step()
+    run.step_seconds.append(time.perf_counter() - start)
+    run.losses.append(loss)
+    if not math.isfinite(loss):
+        raise UserError(
+            f"the loss became {loss} in epoch {len(run.losses)}: "
+            "lower --lr, add --batch-norm or scale the features"
+        )
+    if not learner.validates:
+        return f"loss {loss:.4f}"
+    val, test = learner.evaluate()
+    assert val is not None
+    run.val_accuracies.append(val)
+    if run.val_accuracy is None or val > run.val_accuracy:
+        run.best_epoch, run.val_accuracy, run.test_accuracy = len(run.losses), val, test
+        if keep:
+            learner.keep_best()
+    return f"loss {loss:.4f}, validation {val:.1%}"
 
 
 def _refresh_seconds() -> float:

@@ -1,51 +1,49 @@
 """Which vertices train, validate and test."""
 
 from itertools import combinations
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from rhgnn._cli.archive import Archive
-
-_MASKS = ("train_mask", "val_mask", "test_mask")
+from rhgnn._cli.errors import UserError
 
 
 class Split(NamedTuple):
-    """Disjoint vertex ids. Only `val` may be empty."""
+    """Disjoint vertex ids. `train` is never empty."""
 
     train: torch.Tensor
     val: torch.Tensor
     test: torch.Tensor
 
 
-def read_split(archive: Archive, labels: np.ndarray, seed: int) -> Split:
-    """Return the file's masks, or a seeded 50/25/25 split of the labelled vertices."""
-    if any(key in archive for key in _MASKS):
-        parts = _from_masks(archive, labels)
+def split_of(data: Any, source: Path, seed: int) -> Split:
+    """Return the data set's masks, or a seeded 50/25/25 split of its labelled vertices."""
+    labelled = data.labels.numpy() >= 0
+    if data.masks:
+        parts = _from_masks(data, source, labelled)
     else:
-        vertices = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
+        vertices = np.random.default_rng(seed).permutation(np.flatnonzero(labelled))
         if len(vertices) < 2:
-            raise archive.error("a split needs at least two labelled vertices")
+            raise UserError(f"{source}: a split needs at least two labelled vertices")
         parts = np.split(vertices, [len(vertices) // 2, len(vertices) * 3 // 4])
     return Split(*(torch.from_numpy(np.sort(part)) for part in parts))
 
 
-def _from_masks(archive: Archive, labels: np.ndarray) -> list[np.ndarray]:
-    masks = {}
-    for key in _MASKS:
-        optional = key == "val_mask"
-        if optional and key not in archive:
-            masks[key] = np.zeros(len(labels), bool)
-            continue
-        masks[key] = archive.vector(key, "booleans", len(labels))
-        if not optional and not masks[key].any():
-            raise archive.error(f"'{key}' selects no vertex")
-        unknown = np.flatnonzero(masks[key] & (labels < 0))
-        if len(unknown):
-            raise archive.error(f"'{key}' selects vertex {unknown[0]}, whose label is negative")
-    for first, second in combinations(_MASKS, 2):
-        shared = np.flatnonzero(masks[first] & masks[second])
-        if len(shared):
-            raise archive.error(f"vertex {shared[0]} is in both '{first}' and '{second}'")
-    return [np.flatnonzero(masks[key]) for key in _MASKS]
+def _from_masks(data: Any, source: Path, labelled: np.ndarray) -> list[np.ndarray]:
+    none = np.zeros_like(labelled)
+    masks = {
+        f"'{part}_mask'": np.asarray(data.masks.get(part, none), bool) for part in Split._fields
+    }
+    if not masks["'train_mask'"].any():
+        raise UserError(f"{source}: 'train_mask' selects no vertex")
+    for key, mask in masks.items():
+        for v in np.flatnonzero(mask & ~labelled)[:1]:
+            name = data.vertex_names[v]
+            raise UserError(f"{source}: {key} selects vertex {name}, which has no label")
+    for first, second in combinations(masks, 2):
+        for v in np.flatnonzero(masks[first] & masks[second])[:1]:
+            name = data.vertex_names[v]
+            raise UserError(f"{source}: vertex {name} is in both {first} and {second}")
+    return [np.flatnonzero(mask) for mask in masks.values()]

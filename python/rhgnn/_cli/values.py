@@ -1,8 +1,11 @@
-"""Parsers for the values of flags."""
+"""Parses and checks the values of flags."""
 
 import argparse
 import math
 from collections.abc import Callable
+from pathlib import Path
+
+from rhgnn._cli.errors import UsageError
 
 
 def _number(kind: type, low: float, high: float, wanted: str) -> Callable[[str], float]:
@@ -24,3 +27,12 @@ COUNT = _number(int, 1, 2**31, "a whole number from 1 to 2^31 - 1")
 SEED = _number(int, 0, 2**63, "a whole number from 0 to 2^63 - 1")
 RATE = _number(float, 0, 1, "a number from 0 up to, but not including, 1")
 STEP = _number(float, 0, 1e30, "a number from 0 to 1e30")
+
+
+def check_output(flag: str, path: Path, *inputs: Path | None) -> None:
+    """Refuses, before any work is done, a path that cannot be written or that holds an input."""
+    if not path.resolve().parent.is_dir():
+        raise UsageError(f"{flag} {path}: the folder {path.parent} does not exist")
+    for source in filter(None, inputs):
+        if path.exists() and source.exists() and path.samefile(source):
+            raise UsageError(f"{flag} {path} would overwrite an input")

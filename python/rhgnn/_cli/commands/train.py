@@ -2,98 +2,103 @@
 
 import argparse
 import json
-import statistics
+import os
 from pathlib import Path
 
-import torch
-
-from rhgnn._cli.archive import Archive
-from rhgnn._cli.dataset import read_features, read_hypergraph, read_labels
-from rhgnn._cli.fit import History, fit
+from rhgnn._cli import checkpoint, placement, problem
+from rhgnn._cli.errors import UsageError
+from rhgnn._cli.fit import fit
+from rhgnn._cli.learner import LocalLearner
 from rhgnn._cli.networks import MODELS, build_network
-from rhgnn._cli.split import read_split
-from rhgnn._cli.values import COUNT, RATE, SEED, STEP
+from rhgnn._cli.run import SETTINGS, settle
+from rhgnn._cli.values import COUNT, RATE, SEED, STEP, check_output
 
 HELP = "train a vertex classifier on a file"
+_SAVED = Path("\0")  # --resume without a path
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Train a vertex classifier with Adam and report its test accuracy at the best validation "
-        "epoch, or at the last one if there are no validation vertices. A file without masks is "
-        "split 50/25/25 at random; one without features gets a sparse identity."
+        "epoch, or at the last one if there are no validation vertices. Data without masks is "
+        "split 50/25/25 at random; without features it gets a sparse identity."
     )
     add = parser.add_argument
-    add(
-        "file",
-        type=Path,
-        help=".npz with num_v, indptr, indices and labels; optionally CSR features (x_shape, "
-        "x_indptr, x_indices, x_data) and train_mask, val_mask, test_mask",
-    )
-    add("--model", type=str.lower, choices=MODELS, default="hgnn", help="default: %(default)s")
-    add("--layers", type=COUNT, default=3, help="number of layers (default: %(default)s)")
-    add("--hidden", type=COUNT, default=128, help="hidden width (default: %(default)s)")
-    add("--heads", type=COUNT, default=1, help="unigat's attention heads (default: %(default)s)")
-    add("--epochs", type=COUNT, default=200, help="default: %(default)s")
-    add("--dropout", type=RATE, default=0.5, help="default: %(default)s")
-    add("--batch-norm", action="store_true", help="normalise after each hidden layer")
-    add("--lr", type=STEP, default=0.01, help="learning rate (default: %(default)s)")
-    add("--weight-decay", type=STEP, default=5e-4, help="default: %(default)s")
-    add("--seed", type=SEED, default=0, help="for weights, dropout, split (default: %(default)s)")
+    add("file", type=Path, help="a hypergraph in any format, or a folder from `rhgnn shard`")
+
+    def setting(name: str, text: str, **kind: object) -> None:
+        default = SETTINGS[name.replace("-", "_")]
+        add(f"--{name}", help=f"{text} (default: {default})", **kind)  # type: ignore[arg-type]
+
+    setting("model", "the kind of layer", type=str.lower, choices=MODELS)
+    setting("layers", "number of layers", type=COUNT)
+    setting("hidden", "hidden width", type=COUNT)
+    setting("heads", "unigat's attention heads", type=COUNT)
+    setting("dropout", "after each hidden layer", type=RATE)
+    add("--batch-norm", action="store_const", const=True, help="normalise each hidden layer")
+    setting("lr", "learning rate", type=STEP)
+    setting("weight-decay", "Adam's L2 penalty", type=STEP)
+    setting("seed", "for weights, dropout and the split", type=SEED)
+    add("--epochs", type=COUNT, default=200, help="in all, if resumed (default: %(default)s)")
+    add("--patience", type=COUNT, help="stop after this many epochs without a better validation")
+    add("--save", type=Path, help="keep a checkpoint here, for --resume and `rhgnn predict`")
+    add("--save-every", type=COUNT, default=10, help="epochs between saves (default: %(default)s)")
+    add("--resume", type=Path, nargs="?", const=_SAVED, help="go on from here (default: --save)")
+    add("--grid", help="under torchrun: auto, or the ranks on each axis, as in 2x2x2")
     add("--json", action="store_true", help="print the result as one JSON object")
+    placement.add_options(parser)
+    problem.add_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    with Archive(options.file) as archive:
-        hg = read_hypergraph(archive)
-        labels = read_labels(archive, hg.num_v)
-        split = read_split(archive, labels, options.seed)
-        features = read_features(archive, hg.num_v)
-    num_classes = int(labels.max()) + 1
+    if options.resume is _SAVED:
+        if options.save is None:
+            raise UsageError("--resume needs the path of a checkpoint, or --save")
+        options.resume = options.save
+    if options.save is not None:
+        check_output("--save", options.save, options.file, options.features, options.labels)
+    folders = (path is not None and path.is_dir() for path in (options.file, options.save))
+    if "TORCHELASTIC_RUN_ID" in os.environ or options.grid or any(folders) or _has_peers():
+        from rhgnn._cli import sharded
 
-    torch.manual_seed(options.seed)
-    network = build_network(options, features.shape[1], num_classes)
-    optimizer = torch.optim.Adam(
-        network.parameters(), lr=options.lr, weight_decay=options.weight_decay
+        sharded.train(options)
+    else:
+        _train_here(options)
+
+
+def _has_peers() -> bool:
+    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def _train_here(options: argparse.Namespace) -> None:
+    saved = None if options.resume is None else checkpoint.read(options.resume)
+    resumed = None if saved is None else saved.run
+    settings = settle(options, resumed)
+    posed = problem.load_problem(options, mmap=options.memory is not None)
+    run = problem.start_run(posed, posed.features.shape[1], settings, resumed)
+    sizes = {name: len(part) for name, part in posed.split._asdict().items()}
+
+    network, features = placement.place(build_network(run), posed.features, options)
+    labels = posed.labels.to(features.device)
+    split = type(posed.split)(*(part.to(features.device) for part in posed.split))
+    learner = LocalLearner(
+        network, posed._replace(features=features, labels=labels, split=split), run
     )
+    if saved is not None:
+        learner.restore(saved)
     if not options.json:
         print(
-            f"{options.file}: {hg.num_v:,} vertices, {hg.num_e:,} hyperedges, "
-            f"{features.shape[1]:,} features, {num_classes} classes\n"
-            f"{options.model}, {options.layers} layers of {options.hidden}; {len(split.train):,} "
-            f"training, {len(split.val):,} validation and {len(split.test):,} test vertices",
+            f"{options.file}: {posed.hg.num_v:,} vertices, {posed.hg.num_e:,} hyperedges, "
+            f"{run.in_channels:,} features, {len(run.class_names)} classes\n"
+            f"{options.model}, {options.layers} layers of {options.hidden}; {sizes['train']:,} "
+            f"training, {sizes['val']:,} validation and {sizes['test']:,} test vertices",
             flush=True,
         )
-    history = fit(network, optimizer, features, hg, torch.from_numpy(labels), split, options.epochs)
-
+    fit(learner, run, options)
+    counts = placement.counts(network, options)
     if options.json:
-        result = {
-            "model": options.model,
-            "seed": options.seed,
-            "split": {name: len(part) for name, part in split._asdict().items()},
-            "test_accuracy": history.test_accuracy,
-            "val_accuracy": history.val_accuracy,
-            "best_epoch": history.best_epoch,
-            "epoch_ms": _epoch_ms(history),
-            "losses": history.losses,
-            "val_accuracies": history.val_accuracies,
-        }
-        print(json.dumps(result))
+        print(json.dumps({**run.result(), "split": sizes, **counts}))
     else:
-        print(_summary(history))
-
-
-def _epoch_ms(history: History) -> float:
-    """Return the median time of a training step, without evaluation."""
-    return 1000 * statistics.median(history.step_seconds)
-
-
-def _summary(history: History) -> str:
-    if history.val_accuracy is None:
-        chosen = "the last"
-    else:
-        chosen = f"best validation accuracy, {history.val_accuracy:.2%}"
-    return (
-        f"test accuracy {history.test_accuracy:.2%} at epoch {history.best_epoch} ({chosen}); "
-        f"{_epoch_ms(history):.1f} ms an epoch"
-    )
+        print(
+            run.summary(), *(f"{k.replace('_', ' ')}: {n:,}" for k, n in counts.items()), sep="\n"
+        )

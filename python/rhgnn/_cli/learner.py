@@ -1,0 +1,54 @@
+"""Training in one process."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from rhgnn._cli import checkpoint
+from rhgnn._cli.networks import build_optimizer
+from rhgnn._cli.problem import Problem
+from rhgnn._cli.run import Run
+
+
+class LocalLearner:
+    """A ``Learner`` whose network is already where it runs."""
+
+    def __init__(self, network: nn.Module, problem: Problem, run: Run) -> None:
+        self._network, self._problem = network, problem
+        self._optimizer = build_optimizer(network, run)
+        self._targets = problem.labels[problem.split.train]
+        self._best: dict[str, Tensor] | None = None
+        self.validates = len(problem.split.val) > 0
+
+    def step(self) -> float:
+        problem = self._problem
+        self._optimizer.zero_grad()
+        scores = self._network.train()(problem.features, problem.hg)
+        loss = nn.functional.cross_entropy(scores[problem.split.train], self._targets)
+        loss.backward()
+        self._optimizer.step()
+        return loss.item()
+
+    @torch.no_grad()
+    def evaluate(self) -> tuple[float | None, float | None]:
+        problem = self._problem
+        hits = self._network.eval()(problem.features, problem.hg).argmax(1) == problem.labels
+        val, test = (
+            int(hits[part].sum()) / len(part) if len(part) else None
+            for part in (problem.split.val, problem.split.test)
+        )
+        return val, test
+
+    def keep_best(self) -> None:
+        self._best = {k: v.to("cpu", copy=True) for k, v in self._network.state_dict().items()}
+
+    def save(self, path: Path, run: Run) -> None:
+        states = self._network.state_dict(), self._best, self._optimizer.state_dict()
+        checkpoint.write(path, checkpoint.Checkpoint(run, *states, torch.get_rng_state()))
+
+    def restore(self, saved: checkpoint.Checkpoint) -> None:
+        self._network.load_state_dict(saved.weights)
+        self._optimizer.load_state_dict(saved.optimizer)
+        self._best = saved.best
+        torch.set_rng_state(saved.rng)

@@ -1,0 +1,87 @@
+"""What a training run is, apart from its tensors."""
+
+import argparse
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from rhgnn._cli.errors import UsageError
+
+# The flags that define a run, with their defaults. A resumed run keeps its own.
+SETTINGS: dict[str, Any] = {
+    "model": "hgnn",
+    "layers": 3,
+    "hidden": 128,
+    "heads": 1,
+    "dropout": 0.5,
+    "batch_norm": False,
+    "lr": 0.01,
+    "weight_decay": 5e-4,
+    "seed": 0,
+}
+
+
+@dataclass
+class Run:
+    """The settings, what the model reads and predicts, and the history, which counts from 1."""
+
+    settings: dict[str, Any]
+    in_channels: int
+    class_names: list[str]
+    # The name of each input column. If the features are the identity, those are the vertices.
+    columns: list[str] | None = None
+    identity: bool = False
+    losses: list[float] = field(default_factory=list)
+    step_seconds: list[float] = field(default_factory=list)
+    val_accuracies: list[float] = field(default_factory=list)
+    best_epoch: int = 0
+    val_accuracy: float | None = None
+    test_accuracy: float | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> "Run":
+        return Run(**json.loads(text))
+
+    @property
+    def epoch_ms(self) -> float:
+        """The median time of a training step, without evaluation."""
+        return 1000 * statistics.median(self.step_seconds)
+
+    def result(self) -> dict[str, Any]:
+        return {
+            "model": self.settings["model"],
+            "seed": self.settings["seed"],
+            "test_accuracy": self.test_accuracy,
+            "val_accuracy": self.val_accuracy,
+            "best_epoch": self.best_epoch,
+            "epoch_ms": self.epoch_ms,
+            "losses": self.losses,
+            "val_accuracies": self.val_accuracies,
+        }
+
+    def summary(self) -> str:
+        chosen = "the last"
+        if self.val_accuracy is not None:
+            chosen = f"best validation accuracy, {self.val_accuracy:.2%}"
+        test = "no test vertices"
+        if self.test_accuracy is not None:
+            test = f"test accuracy {self.test_accuracy:.2%}"
+        return f"{test} at epoch {self.best_epoch} ({chosen}); {self.epoch_ms:.1f} ms an epoch"
+
+
+def settle(options: argparse.Namespace, resumed: Run | None) -> dict[str, Any]:
+    """Fills in the settings that the command line left out, and returns them all."""
+    for name, value in (SETTINGS if resumed is None else resumed.settings).items():
+        given = getattr(options, name)
+        if given is None:
+            setattr(options, name, value)
+        elif resumed is not None and given != value:
+            raise UsageError(
+                f"--{name.replace('_', '-')} is {given}, but {options.resume} was trained with "
+                f"{value}. Leave the flag out to resume."
+            )
+    return {name: getattr(options, name) for name in SETTINGS}
