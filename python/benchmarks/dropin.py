@@ -1,6 +1,7 @@
 """Measure what a dhg or PyG script gains from rhgnn, and print Markdown tables."""
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.race import Race, Rules
+from benchmarks.results import DROPIN_PATH
 from benchmarks.tables import _number, _table
 from benchmarks.workers import Pool
 
@@ -98,6 +100,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--allowance", type=float, default=1, help="seconds of calls before the original sits out")
     add("--patience", type=float, default=20, help="seconds before it is listed as too slow")
     add("--memory", type=float, default=8, help="GiB for each process (default: %(default)s)")
+    add("--json", type=Path, default=DROPIN_PATH, help="where the tables go")
     options = parser.parse_args(argv)
     options.parts = options.parts or list(PARTS)
 
@@ -121,9 +124,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     rules = Rules(options.rounds, options.patience, options.allowance)
     with closing(Pool(Path(sys.executable), round(options.memory * 2**30))) as pool:
         comparer = Comparer(pool, rules, options.data)
+        tables = []
         for part in options.parts:
-            table = comparer.table(part, options.sets or PARTS[part], options.layers)
-            print(f"## {part}\n\n{table}\n", flush=True)
+            tables.append(comparer.table(part, options.sets or PARTS[part], options.layers))
+            print(f"## {part}\n\n{tables[-1]}\n", flush=True)
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    options.json.write_text(json.dumps(tables), encoding="utf-8")
     return int(comparer.failed)
 
 

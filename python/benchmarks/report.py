@@ -5,11 +5,12 @@ that the page has no markers for is added at its end; one without results is lef
 """
 
 import argparse
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.chart import draw
-from benchmarks.results import DEFAULT_PATH, Results
+from benchmarks.results import DEFAULT_PATH, DROPIN_PATH, Results
 from benchmarks.tables import sections
 
 _DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -39,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     results = Results.load(options.json)
     texts = sections(results)
+    if (dropin := options.json.with_name(DROPIN_PATH.name)).is_file():
+        texts["dropin"] = "\n\n".join(json.loads(dropin.read_text(encoding="utf-8")))
     page = options.page.read_text(encoding="utf-8") if options.page.exists() else "# Performance\n"
     options.page.parent.mkdir(parents=True, exist_ok=True)
     options.page.write_text(fill(page, texts), encoding="utf-8")

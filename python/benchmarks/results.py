@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_PATH = Path(__file__).resolve().parents[2] / "out" / "bench.json"
+DROPIN_PATH = DEFAULT_PATH.with_name("dropin.json")
 
 # Has "part", "contender" and "status". If the status is "ok" it has figures, otherwise a "reason".
 Record = dict[str, Any]
