@@ -80,6 +80,7 @@ def test_labels_are_joined_by_name(save, contents, warning):
         ("4 1\n1 2\n2 2\n3 1\n", "a.txt", [2, 2, 1, 1], None),
         ("y,node\n1,4\n2,1\n2,2\n", "a.csv", [2, 2, None, 1], None),
         ("id,label\n1.0,0.0\n2.0,1.0\n", "a.csv", [0, 1, None, None], "loosely"),
+        ("node,class\n1E+00,2\n2E+00,1\n", "a.csv", [2, 1, None, None], "loosely"),
         ("1\n-1\nNA\n0\n", "a.csv", [1, None, None, 0], "mean unknown"),
         ("1\n-1\n-1\n1\n", "a.csv", [1, -1, -1, 1], None),
         ("EU\nNA\nEU\nNA\n", "a.csv", ["EU", "NA", "EU", "NA"], "taken as a class"),

@@ -24,9 +24,13 @@ def from_pairs(
     path: FilePath, vertices: Index, edges: Index, vertex_names: Names, num_e: int, **more: Any
 ) -> Dataset:
     """Like `from_rows`, for incidences in any order."""
-    csr = _abandonable(
-        len(edges), lambda: arrays.from_pairs(len(vertex_names), num_e, vertices, edges)
-    )
+    csr: tuple[Index, Index]
+    if (edges[1:] >= edges[:-1]).all():
+        csr = edges.searchsorted(np.arange(num_e + 1, dtype=edges.dtype)), vertices
+    else:
+        csr = _abandonable(
+            len(edges), lambda: arrays.from_pairs(len(vertex_names), num_e, vertices, edges)
+        )
     return from_rows(path, *csr, vertex_names, **more)
 
 

@@ -28,6 +28,7 @@ declare(
 
 Index = NDArray[Any]
 
+_PART = 1 << 15
 NO_COMMENTS, SPACED_COMMENTS, ALL_COMMENTS = range(3)  # Go's text.Comments
 END = "\udcff"  # follows each string of a joined list: Go's text.End, decoded
 
@@ -56,15 +57,24 @@ class Cells:
         return self.joined().split(END)[:-1]
 
     def filled(self) -> NDArray[np.bool_]:
-        return self.bounds[self.picks + 1] > self.bounds[self.picks]
+        return ~self._have_length(0)
 
     def where(self, text: str) -> Index:
         """The places of the cells that are this text."""
         raw = text.encode()
-        places = np.flatnonzero(self.bounds[self.picks + 1] - self.bounds[self.picks] == len(raw))
+        places = np.flatnonzero(self._have_length(len(raw)))
         for offset, byte in enumerate(raw):
             places = places[self.data[self.bounds[self.picks[places]] + offset] == byte]
         return places
+
+    def _have_length(self, length: int) -> NDArray[np.bool_]:
+        # In parts that stay in the cache: fresh memory costs more than the arithmetic.
+        out, ends = np.empty(len(self), bool), self.bounds[1:]
+        for at in range(0, len(self), _PART):
+            picks = self.picks[at : at + _PART]
+            lengths = (ends[picks] - self.bounds[picks]) * (picks >= 0) if len(ends) else 0
+            out[at : at + _PART] = lengths == length
+        return out
 
     def integers(self, strict: bool = False) -> NDArray[np.int64]:
         """-1 where a cell is no whole number from 0 up. If strict, 007 and 7.0 are none."""
@@ -80,18 +90,23 @@ class Cells:
 
     def joined(self) -> str:
         """The cells, each followed by END. None may be picked twice."""
-        return self._join("join_cells")
+        return _decoded(self._join("join_cells"))
 
     def intern(self) -> tuple[NDArray[np.int32], str]:
         """Each cell's place among the distinct ones, or -1 if it is empty; and those, joined."""
         codes = np.empty(len(self), np.int32)
-        return codes, self._join("intern_cells", codes.ctypes.data)
+        return codes, _decoded(self._join("intern_cells", codes.ctypes.data))
 
-    def _join(self, export: str, *args: Any) -> str:
+    def codes(self) -> NDArray[np.int32]:
+        codes = np.empty(len(self), np.int32)
+        self._join("intern_cells", codes.ctypes.data)
+        return codes
+
+    def _join(self, export: str, *args: Any) -> NDArray[np.uint8]:
         # Pages that are never written take no memory.
         out, size = np.empty(len(self.data) + len(self), np.uint8), ctypes.c_int64()
         self._call(export, *args, len(out), out.ctypes.data, ctypes.byref(size))
-        return str(out[: size.value].data, "utf-8", "surrogateescape")
+        return out[: size.value]
 
     def _call(self, export: str, *args: Any) -> None:
         sizes = len(self.data), len(self.bounds) - 1, len(self)
@@ -99,6 +114,10 @@ class Cells:
         interruptible(
             len(self), lambda stop: library().call(export, *sizes, *pointers, *args, stop)
         )
+
+
+def _decoded(joined: NDArray[np.uint8]) -> str:
+    return str(joined.data, "utf-8", "surrogateescape")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,6 +173,8 @@ def scan(
     path: FilePath, text: bytearray, separator: str, comments: int = NO_COMMENTS, skip: int = 0
 ) -> Sheet:
     """Cuts UTF-8 text at a separator. A space stands for any run of blanks."""
+    if separator == " " and not text.isascii():
+        text = text.replace("\xa0".encode(), b" ")
     file, room = np.frombuffer(text, np.uint8), ctypes.c_int64()
     count = library().ask(
         "sheet_room", len(file), ord(separator), file.ctypes.data, ctypes.byref(room)
@@ -168,6 +189,22 @@ def scan(
     if count > LIMIT:
         raise FileError(path, f"has {count:,} cells, which is over the limit of {LIMIT:,}")
     return Sheet(path, data[: bounds[count]], bounds[: count + 1], starts[: rows + 1], lines[:rows])
+
+
+def count_distinct(joined: str) -> int:
+    """How many different strings a joined list has. A set of them is several times slower."""
+    data = np.frombuffer(joined.encode(errors="surrogateescape"), np.uint8)
+    bounds = np.append(0, np.flatnonzero(data == 0xFF) + 1)
+    return int(Cells(data, bounds, np.arange(len(bounds) - 1)).codes().max(initial=-1)) + 1
+
+
+def cut(path: FilePath, cells: Cells, separator: str) -> Sheet:
+    """Cuts cells that hold lists. Cell k is on line k + 1, both of the result and of an error."""
+    joined = re.sub(r"[\r\n]", " ", cells.joined())
+    if f"']{END}" in joined:  # lists as Python prints them
+        joined = re.sub(rf"(?:(?<=\[)|(?<=, ))'([^'\"{END}]*)'(?=, |\]{END})", r'"\1"', joined)
+    joined = re.sub(rf"(?<![^{END}])\[([^{END}]*)\](?={END})", r"\1", joined)
+    return scan(path, bytearray(joined.replace(END, "\n").encode()), separator)
 
 
 def scan_hif(path: FilePath, text: bytearray) -> tuple[Cells, NDArray[np.int8], int]:

@@ -48,6 +48,11 @@ def split(source: Source, text: bytearray, options: Options, spaces: bool) -> ce
     return cells.scan(source.path, text, separator, comments, skip)
 
 
+def list_mark(texts: list[str]) -> str | None:
+    """What separates the members, if many of these cells look like lists."""
+    return next((m for m in ",;|" if 3 * sum(m in text for text in texts) > len(texts)), None)
+
+
 def _sample(text: bytearray, skip: int) -> list[str]:
     """The first lines that hold something, with a letter in place of each quoted cell."""
     head = text[:_SAMPLE].decode(errors="ignore")

@@ -21,6 +21,10 @@ VERTEX = (
 NAME = (*VERTEX, "id name key")
 LABEL = ("label", "class target y", "category type")
 SPLIT = ("split", "mask fold subset partition")
+ASIDE = (
+    "qty quantity count amount price unitprice cost total discount weight rating score",
+    "date time timestamp datetime note remark comment",
+)
 WEIGHT = ("hyperedgeweight edgeweight",)
 
 _ENDINGS = ("", "id", "ids", "no", "nr", "num", "number", "code", "key", "name", "s", "description")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -35,7 +34,7 @@ class Vertices:
             if (ids >= 0).all():
                 return np.where(ids < len(self.names), ids, -1)
         if self._exact is None:
-            self._exact = _index([unicodedata.normalize("NFC", str(n)) for n in self.names])
+            self._exact = _index(list(map(names.normal, self.names)))
         codes, texts = names.number_strings(cells)
         found = np.array([*map(self._exact.get, texts, itertools.repeat(-1)), -1])
         if len(missed := np.flatnonzero(found[:-1] < 0)):
@@ -84,7 +83,10 @@ def name_column(
         distinct = len(np.unique(found))
         named = c in named_columns
         # Small numbers in a column of values would match numbered vertices by chance.
-        if distinct == 0 or (not named and 2 * distinct <= len(found) and not textual):
+        unlikely = 2 * distinct <= len(found) or (
+            bool(named_columns) and headers.known(header[c], headers.LABEL)
+        )
+        if distinct == 0 or (unlikely and not named and not textual):
             return False, False, 0
         return named, c == 0 and header[:1] != [""] and 2 * distinct >= len(cells), distinct
 

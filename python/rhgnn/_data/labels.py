@@ -75,6 +75,8 @@ def _from_lines(source: Source, text: bytearray, dataset: Dataset) -> tuple[Inde
     header = len(sheet) > 1 and 0 not in codes[1:] and (
         headers.known(texts[0], headers.LABEL) or len(sheet) == num_v + 1
     )  # fmt: skip
+    if header and headers.known(texts[0], headers.VERTEX):
+        raise source.error(f"has the column {quote(texts[0])}, but none of labels", sheet.line(0))
     if header and not headers.known(texts[0], headers.LABEL):
         source.warn(f"is taken as the header: {quote(texts[0])}", sheet.line(0))
     top = sheet.line(0) if header else 0
@@ -100,6 +102,8 @@ def _from_table(
         label = table.find(options.label_column, "label_column")
     else:
         named = [c for c in rest if table.header[c]] or rest
+        if len(named) > 1:
+            named = [c for c in named if not headers.known(table.header[c], headers.ASIDE[1:])]
         choices = headers.best(table.header, headers.LABEL, [column, split]) or named
         if len(choices) != 1:
             raise table.error(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .cells import END, Cells, Index
+from .cells import END, Cells, Index, count_distinct
 from .dataset import Names
 from .errors import some
 
@@ -15,6 +15,8 @@ from .errors import some
 _FORMULA = r"'*\s*[=+\-@＝＋－＠]|'*[\t\r]"
 _NEEDS_GUARD = re.compile(_FORMULA)
 _GUARD = re.compile(f"{END}'(?={_FORMULA})")
+_WHOLE = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
+_GROUPED = r"[1-9]\d{0,2}(?:[., ]\d{3})+"
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[\s#%\ufeff\u200b\x1a]|[\s\ufeff\u200b\x1a]$')
 
 
@@ -25,7 +27,12 @@ def number(cells: Cells) -> tuple[Index, Names]:
     """
     if (numbered := number_integers(cells)) is not None:
         return numbered
-    return number_strings(cells)
+    codes, texts = number_strings(cells)
+    # pandas writes ids as 7.0 if their column has a gap.
+    if any("." in text for text in texts[:64]) and all(map(_WHOLE.fullmatch, texts)):
+        places, used = rank(np.array([*(int(text.partition(".")[0]) for text in texts), -1]))
+        return places[codes], used
+    return codes, texts
 
 
 def number_integers(cells: Cells) -> tuple[Index, Names] | None:
@@ -67,8 +74,7 @@ def compact(values: Index) -> Names:
 
 def number_strings(cells: Cells) -> tuple[Index, list[str]]:
     codes, raw = cells.intern()
-    # macOS stores an accent apart from its letter.
-    joined = unicodedata.normalize("NFC", raw)
+    joined = normal(raw)
     if "'" in joined and not cells.verbatim:
         joined = _GUARD.sub(END, END + joined)[1:]
     names = joined.split(END)[:-1]
@@ -79,9 +85,17 @@ def number_strings(cells: Cells) -> tuple[Index, list[str]]:
     return np.array([*merged, -1])[codes], list(places)
 
 
+def normal(name: str | int) -> str:
+    """Without what no one can see: an accent that macOS stores apart, and a no-break space."""
+    return unicodedata.normalize("NFC", str(name)).replace("\xa0", " ")
+
+
 def folded(names: Names) -> list[str]:
     """Names without the differences that people and spreadsheets make by accident."""
-    return _fold(END.join(map(str, names)) + END).split(END)[: len(names)]
+    joined = _fold(END + END.join(map(str, names)) + END)
+    joined = re.sub(f"{END}{_GROUPED}(?={END})", lambda n: re.sub("[.,]", "", n[0]), joined)
+    exponent = rf"(?<={END})\d(\.\d{{1,14}})?e\+(0\d|1[0-4])(?={END})"
+    return re.sub(exponent, lambda n: f"{float(n[0]):.15g}", joined).split(END)[1:-1]
 
 
 def _fold(joined: str) -> str:
@@ -103,10 +117,13 @@ def doubt(names: Names, what: str, warn: Callable[[str], None]) -> None:
         warn(f"some {what} have a line break in them: {some(broken)}. Is a quotation mark astray?")
     if "E+" in joined and (rounded := re.findall(rf"\d[.,]\d+E\+\d\d(?={END})", joined)):
         warn(f"some {what} look like long numbers that a spreadsheet rounded: {some(rounded)}")
+    grouped = [name for name in map(str, names[:1000]) if re.fullmatch(_GROUPED, name)]
+    if grouped and all(re.fullmatch(rf"{_GROUPED}|\d{{1,3}}", str(n)) for n in names[:1000]):
+        warn(f"{what} such as {some(grouped, 1)} are taken as text, not as numbers")
     loose = _fold(joined)
-    if loose != joined and len(set(keys := loose.split(END)[:-1])) < len(names):
+    if loose != joined and count_distinct(loose) < len(names):
         seen: dict[str, Any] = {}
-        pairs = zip(keys, names, strict=True)
+        pairs = zip(loose.split(END), names, strict=False)
         key, name = next((key, name) for key, name in pairs if seen.setdefault(key, name) != name)
         warn(
             f"some {what} differ only in case, spacing or an ending, and are kept apart: "

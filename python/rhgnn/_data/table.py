@@ -55,18 +55,16 @@ class TextTable(Table):
         self._body = body
         if header is None:
             header = [""] * int(body.widths().max(initial=0))
-            # Each column costs as much as the longest, so a few long rows must not set the width.
-            if len(header) * len(body) > 16 * (body.starts[-1] - body.starts[0]):
-                raise body.error(
-                    "has far more cells than the other rows", int(body.widths().argmax())
-                )
-        elif (row := overflow(body, len(header))) is not None:
+        elif (row := _overflow(body, len(header))) is not None:
             raise body.error(
                 f"has {counted(len(body.row(row)), 'cell')}, but the header has {len(header)}. "
                 f"Put quotation marks around a value that holds the separator, or see "
                 f"{option('separator')}",
                 row,
             )
+        # Each column costs as much as the longest, so a few long rows must not set the width.
+        if header.count("") * len(body) > 16 * (body.starts[-1] - body.starts[0]) + 2**20:
+            raise FileError(body.path, f"has {len(header):,} columns, but most rows have far fewer")
         super().__init__(body.path, [text.strip() for text in header], len(body))
 
     def column(self, column: int) -> Cells:
@@ -76,7 +74,7 @@ class TextTable(Table):
         return cause, self._body.line(row)
 
 
-def overflow(body: Sheet, width: int) -> int | None:
+def _overflow(body: Sheet, width: int) -> int | None:
     """The first row that has a value beyond so many columns."""
     rows = np.flatnonzero(body.widths() > width)
     rows = rows[body.bounds[body.starts[rows + 1]] > body.bounds[body.starts[rows] + width]]

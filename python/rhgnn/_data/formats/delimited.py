@@ -11,10 +11,10 @@ import re
 from .. import cells, dialect, headers
 from ..cells import Sheet
 from ..dataset import Dataset
-from ..errors import counted, option, some
+from ..errors import FileError, counted, option, some
 from ..options import Options
 from ..source import Source
-from ..table import TextTable, overflow
+from ..table import TextTable
 from . import incidences, lines
 
 Rows = list[list[str]]
@@ -39,9 +39,12 @@ def read(source: Source, options: Options) -> Dataset:
     del text
     if len(sheet) == 0:
         raise source.error("is empty")
-    rows = [_trimmed(sheet.row(r, _WIDTH)) for r in range(min(len(sheet), _SAMPLE))]
+    rows = _sample(sheet)
+    if max(map(len, rows)) == 1 and sheet.widths().max() == 1:
+        sheet, options = _unwrapped(source, sheet, options)
+        rows = _sample(sheet)
     known = _known_header(rows, options)
-    start = known if known is not None else _below_title(sheet, rows, options)
+    start = known if known is not None else _below_title(sheet, rows, spreadsheet, options)
     if start:
         source.warn(
             f"{counted(start, 'row')} at the top skipped: {some(rows[0], 1)}. "
@@ -59,6 +62,28 @@ def read(source: Source, options: Options) -> Dataset:
         )
     table = TextTable(sheet.rows(1), sheet.row(0)) if header else TextTable(sheet, None)
     return incidences.read(table, options)
+
+
+def _sample(sheet: Sheet) -> Rows:
+    return [_trimmed(sheet.row(r, _WIDTH)) for r in range(min(len(sheet), _SAMPLE))]
+
+
+def _unwrapped(source: Source, sheet: Sheet, options: Options) -> tuple[Sheet, Options]:
+    """A spreadsheet that did not know the separator saves each line as one quoted cell."""
+    mark = options.member_separator
+    guess = mark is None and options.separator is None
+    if guess and (mark := dialect.list_mark(sheet.column(0)[:_SAMPLE].texts())):
+        source.warn(f"each row is one cell, which is split at {mark!r}")
+    if mark is None:
+        return sheet, options
+    try:
+        inner = cells.cut(source.path, sheet.column(0), mark)
+    except FileError as error:
+        raise sheet.error(error.cause, (error.line or 1) - 1) from None
+    if len(inner) == 0:
+        raise source.error("is empty")
+    inner = dataclasses.replace(inner, lines=sheet.lines[inner.lines - 1])
+    return inner, dataclasses.replace(options, member_separator=None)
 
 
 def _trimmed(row: list[str]) -> list[str]:
@@ -111,15 +136,15 @@ def _numbered(rows: Rows) -> list[int]:
     counting = {c: (part[1], int(part[2])) for c, part in enumerate(parts) if part}
     if len(counting) < 2 or len(rows) < 2:
         return []
-    stem, first = next(iter(counting.values()))
-    if first > 1 or list(counting.values()) != [(stem, first + k) for k in range(len(counting))]:
+    stem, first = min(counting.values())
+    if first > 1 or sorted(counting.values()) != [(stem, first + k) for k in range(len(counting))]:
         return []
     below = [headers.key(text) for c in counting for text in _column(rows[1:50], c)]
     alike = sum(bool(re.fullmatch(rf"{re.escape(stem)}\d+", text)) for text in below)
     return list(counting) if alike == 0 or (not stem and 2 * alike < len(below)) else []
 
 
-def _below_title(sheet: Sheet, rows: Rows, options: Options) -> int:
+def _below_title(sheet: Sheet, rows: Rows, spreadsheet: bool, options: Options) -> int:
     """The first row after a title and export details."""
     if options.skip_rows is not None:
         return 0
@@ -128,9 +153,10 @@ def _below_title(sheet: Sheet, rows: Rows, options: Options) -> int:
     numeric = next((r for r in top if not wordy[r]), 0) if wordy[0] else 0
     if numeric and not options.as_names and all(map(_all_numbers, rows[numeric:])):
         # The last row of words stays if it is as wide as a header would be.
-        header = len(set(map(len, rows[numeric - 1 :]))) == 1 and len(rows[numeric]) > 1
+        widths = [len(row) for row in rows[numeric - 1 :]]
+        header = 1 < widths[0] == max(widths) and (spreadsheet or widths[0] == min(widths))
         titles = all(2 * sum(map(_is_number, row)) <= len(row) + 1 for row in rows[:numeric])
-        if titles and not _has_words(rows[numeric - 1][:1] if len(rows[numeric - 1]) > 1 else []):
+        if titles and not (widths[0] > 1 and _has_words(rows[numeric - 1][:1])):
             return numeric - (header or bool(options.header))
     for r in top:
         above = [text for row in rows[:r] for text in row if text]
@@ -139,7 +165,8 @@ def _below_title(sheet: Sheet, rows: Rows, options: Options) -> int:
         gap, singles = sheet.line(r) - sheet.line(r - 1) > 1, len(above) == r
         table = len(rows) - r > 2 and _is_table(rows[r:]) and _has_header(rows[r:])
         titled = (singles and " " in above[0]) or any(":" in text for text in above)
-        if (table and (gap or singles)) or (gap and titled and len(rows) - r > 1):
+        details = singles and all(re.search(r"^# |: ", text) for text in above)
+        if (table and (gap or singles)) or (((gap and titled) or details) and len(rows) - r > 1):
             start = r
     return start
 
@@ -188,14 +215,19 @@ def _layout(source: Source, sheet: Sheet, rows: Rows, header: bool, options: Opt
                 sheet.line(0),
             )
     if header and (_has_words(first) or _named(options)):
-        spills = overflow(sheet.rows(1), len(first)) is not None
-        if len(first) == 1 or (spills and not repeats):
+        # The members may run on past the last header, but a stray separator is rare.
+        spills = 5 * sum(len(row) > len(first) for row in body) > len(body)
+        if len(first) == 1 or (
+            spills and not repeats and not headers.known(first[-1], headers.EDGE)
+        ):
             return "lines"
         if headers.best(first, headers.VERTEX) or not _mixes([row[1:] for row in body]):
             return "table"
     widths = set(map(len, rows))
     if options.edge_column is not None:
         return "table" if repeats and max(widths) == 2 else "lines"
+    if widths == {2} and not repeats and dialect.list_mark(_column(body, 1)):
+        return "table"
     if widths == {1} or _mixes(body):
         if header and options.header is None and spreadsheet and widths == {2}:
             raise source.error(f"has names that are in both of its columns. {_EITHER}")
@@ -241,7 +273,7 @@ def _read_rows(source: Source, sheet: Sheet, rows: Rows, known: bool, options: O
     if header is None:
         over_numbers = len(rows) > 1 and all(map(_all_numbers, rows[1:])) and not options.as_names
         header = known or (_has_header(rows) and (_has_words(first[:1]) or over_numbers))
-        if header and not known and not _has_words(first[:1]):
+        if header and not known and (len(first) > 1 or not _has_words(first)):
             source.warn(f"is taken as the header: {some(first)}", sheet.line(0))
     titles = first if header else [""] * max(map(len, rows))
     members = _numbered(rows) if header else []

@@ -57,11 +57,13 @@ def is_dense(largest: int, used: int) -> bool:
 
 
 def from_base(path: FilePath, values: Index, base: int) -> tuple[Index, Names]:
+    """Overwrites the values."""
     if values.min(initial=base) < base:
         raise FileError(path, f"has the id 0, but {option('id_base', 1)} counts from 1")
     end = int(values.max(initial=base - 1)) + 1
     limits.check_claim(path, "vertices by its largest id", end - base, len(values), None)
-    return values - base, range(base, end)
+    values -= base
+    return values, range(base, end)
 
 
 def rebased(path: FilePath, codes: Index, used: Names, base: int | None) -> tuple[Index, Names]:

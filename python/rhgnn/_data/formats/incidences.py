@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from ..._hypergraph import arrays
-from .. import build, cells, headers, names, numbers, parquet
+from .. import build, cells, dialect, headers, names, numbers, parquet
 from ..atomic import output
-from ..cells import END, Cells, Index
+from ..cells import Cells, Index
 from ..contents import Contents, pieces, write_pieces
 from ..dataset import Dataset, Names
 from ..errors import FileError, counted, option, quote
@@ -90,7 +90,9 @@ def _columns(table: Table, options: Options) -> tuple[int, int, int | None]:
     # pandas writes its index under no header.
     spare = [c for c in rest if table.header[c]] if any(table.header) else rest
     guessed = edge is None and vertex is None
-    if len(spare) == (edge is None) + (vertex is None):
+    if len(spare) > (wanted_count := (edge is None) + (vertex is None)):
+        spare = [c for c in spare if not headers.known(table.header[c], headers.ASIDE)]
+    if len(spare) == wanted_count:
         edge = spare.pop(0) if edge is None else edge
         vertex = spare.pop(0) if vertex is None else vertex
     if edge is None or vertex is None:
@@ -149,13 +151,8 @@ def _members(
     members = table.column(column)[rows]
     if options.member_separator is None:
         return None, members
-    joined = re.sub(r"[\r\n]", " ", members.joined())
-    if f"']{END}" in joined:  # lists as Python prints them
-        joined = re.sub(rf"(?:(?<=\[)|(?<=, ))'([^'\"{END}]*)'(?=, |\]{END})", r'"\1"', joined)
-    joined = re.sub(rf"(?<![^{END}])\[([^{END}]*)\](?={END})", r"\1", joined)
-    text = bytearray(joined.replace(END, "\n").encode())
     try:
-        sheet = cells.scan(table.path, text, options.member_separator)
+        sheet = cells.cut(table.path, members, options.member_separator)
     except FileError as error:
         row = int(np.arange(table.size)[rows][(error.line or 1) - 1])
         raise table.error(error.cause, row) from None
@@ -167,13 +164,12 @@ def _members(
 def _check_singles(table: Table, column: int, vertices: Names) -> None:
     """Hyperedges that all have one row join nothing, so the table is probably not what it seems."""
     sample = [str(name) for name in vertices[:1000]]
-    for mark in ",;|":
-        if 3 * sum(mark in name for name in sample) > len(sample):
-            raise table.error(
-                f"no hyperedge has two rows, and {table.title(column)} seems to hold lists, such "
-                f"as {quote(next(name for name in sample if mark in name))}. To split them, pass "
-                f"--member-separator '{mark}' (member_separator='{mark}')"
-            )
+    if mark := dialect.list_mark(sample):
+        raise table.error(
+            f"no hyperedge has two rows, and {table.title(column)} seems to hold lists, such as "
+            f"{quote(next(name for name in sample if mark in name))}. To split them, pass "
+            f"--member-separator '{mark}' (member_separator='{mark}')"
+        )
     if table.size > 1:
         table.warn(
             f"no hyperedge has two vertices. See {_CHOOSE}, {option('member_separator')} and "
@@ -184,12 +180,12 @@ def _check_singles(table: Table, column: int, vertices: Names) -> None:
 def _rows(contents: Contents) -> tuple[Index, Index, Names]:
     """Each row's hyperedge and vertex. One that has no incidence gets a row with -1 beside it."""
     contents.keeps("vertex names", "hyperedge names", "hyperedge weights")
-    contents.check_vertex_names(str)
+    contents.check_vertex_names(names.normal)
     empty, isolated = np.flatnonzero(np.diff(contents.indptr) == 0), contents.isolated()
     edges = np.insert(arrays.owners(contents.indptr), contents.indptr[empty], empty)
     vertices = np.insert(contents.indices, contents.indptr[empty], -1)
     edges, vertices = np.append(edges, np.full(len(isolated), -1)), np.append(vertices, isolated)
-    return edges, vertices, contents.distinct_edge_names(str)
+    return edges, vertices, contents.distinct_edge_names(names.normal)
 
 
 def write_text(contents: Contents) -> None:

@@ -22,7 +22,7 @@ def read(
 ) -> Dataset:  # fmt: skip
     """Each cell is a member, but for those of a column of names and of the columns left out."""
     members, edge_names = body.cells(), None
-    kept = body.bounds[body.starts[0] + 1 : body.starts[-1] + 1] > body.bounds[members.picks]
+    kept = members.filled()
     for column in left_out if edge_column is None else (edge_column, *left_out):
         picks = body.column(column).picks
         kept[picks[picks >= 0] - body.starts[0]] = False
@@ -33,6 +33,8 @@ def read(
         codes, distinct = names.number(body.column(edge_column))
         edge_names = list(map([*distinct, ""].__getitem__, codes.tolist()))
     indices, vertex_names = _vertices(source, body, members, options)
+    if len(indices) == len(body) > 1 and options.format is None and options.header is not False:
+        source.warn(f"no hyperedge has two vertices. See {option('separator')}")
     if options.header is None and options.skip_rows is None and edge_column is None:
         _doubt_first(source, body, indptr, indices, vertex_names)
     return build.from_rows(
@@ -45,7 +47,7 @@ def _vertices(source: Source, body: Sheet, members: Cells, options: Options) -> 
     as_names = options.as_names or source.suffix in dialect.SPREADSHEETS
     if options.id_base is not None:
         return ids.from_base(source.path, ids.whole(body, members, "a vertex id"), options.id_base)
-    if not as_names:
+    if not as_names and 4 * np.count_nonzero(members[:1000].integers() >= 0) > len(members[:1000]):
         values = members.integers()
         # 007 is a name, and not the number 7.
         first = members.bounds[members.picks[values != members.integers(strict=True)]]
@@ -82,7 +84,7 @@ def _doubt_first(source: Source, body: Sheet, indptr: Index, indices: Index, use
 def write(contents: Contents) -> None:
     contents.keeps("vertex names")
     contents.drop_empty()
-    contents.check_vertex_names(str)
+    contents.check_vertex_names(names.normal)
     vertices = contents.vertex_names
     numbered = is_numbering(vertices) and suffix_of(contents.path) not in dialect.SPREADSHEETS
     ids.note_isolated(contents, int(vertices[0]) if numbered and vertices else None)

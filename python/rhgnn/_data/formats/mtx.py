@@ -22,7 +22,7 @@ _BANNER = re.compile(
 
 def read(source: Source, options: Options) -> Dataset:
     text = source.text(options.encoding)
-    if not (banner := _BANNER.search(text[:4096])):
+    if not (banner := _BANNER.search(text[:4096].replace("\xa0".encode(), b" "))):
         cause = "expected a banner such as %%MatrixMarket matrix coordinate pattern general"
         raise source.error(cause if text.strip() else "is empty", 1)
     layout, field, symmetry = (word.decode().lower() for word in banner.groups())
