@@ -6,24 +6,14 @@ import (
 	"rhgnn/gocore/internal/incidence"
 )
 
-// The cost model counts in loads of a row that is in the core's own cache. Its
-// constants are fixed, not timed, so a program makes the same plans on every run.
+// The costs that are the same on every Target, in its unit.
 const (
-	// cacheRows is the rows of 128 floats that a core's cache holds.
-	cacheRows = 1536
-	// missCost is a load or a store that goes beyond that cache.
-	missCost = 4.0
-	// jumpCost is an output row that does not follow the one before it. The hardware
-	// cannot prefetch it, nor its mask and bias factor.
-	jumpCost = 6.0
-	// rowCost is starting and ending a row, mostly a mispredicted branch.
-	rowCost = 1.5
-	// stageCost is the wait at the end of a stage.
-	stageCost = 300.0
 	// denseCost is one entry of a dense product, whose loads serve several rows.
 	denseCost = 0.35
 	// loadsPerRow is roughly what writing one more row costs, in loads.
 	loadsPerRow = 4
+	// idleCost is a load's time for which a group of lanes waits. Other blocks fill some of it.
+	idleCost = 0.5
 )
 
 // estimate is what the model expects of a layout.
@@ -34,11 +24,12 @@ type estimate struct {
 
 // estimate replays the layout against a first-in, first-out cache. Of a large
 // layout it replays evenly spaced runs of tasks.
-func (l *layout) estimate() estimate {
+func (l *layout) estimate(on *Target) estimate {
 	const replayLoads, run = 1 << 21, 8
 	every := len(l.idx)/replayLoads + 1
 	entered := make([]uint32, l.nodes())
-	clock, loads, misses, stores := uint32(cacheRows), 0, 0, 0
+	cacheRows := uint32(on.cacheRows)
+	clock, loads, misses, stores := cacheRows, 0, 0, 0
 	for t, task := range l.tasks {
 		stores += task.End - task.Results
 		if t/run%every != 0 {
@@ -69,14 +60,47 @@ func (l *layout) estimate() estimate {
 		}
 	}
 	e := estimate{loads: len(l.idx), misses: misses * len(l.idx) / max(loads, 1)}
-	e.cost = float64(e.loads-e.misses) + missCost*float64(e.misses+stores) +
-		jumpCost*float64(jumps) + rowCost*float64(len(l.order)) + stageCost*float64(len(l.stages)-1)
+	e.cost = float64(e.loads-e.misses) + on.missCost*float64(e.misses+stores) +
+		on.jumpCost*float64(jumps) + on.rowCost*float64(len(l.order)) + on.stageCost*float64(len(l.stages)-1)
+	if on.groups > 1 {
+		e.cost += idleCost * float64(l.idle(on.groups))
+	}
 	return e
+}
+
+// idle is the loads that a block's groups could have made while they waited for
+// its longest row, before each barrier and at its end.
+func (l *layout) idle(groups int) (loads int) {
+	type phase struct{ total, longest int }
+	var phases []phase
+	after := make([]int32, l.nodes()) // the first phase that may read a private row
+	for _, task := range l.tasks {
+		phases = phases[:0]
+		results := phase{}
+		for i := task.Begin; i < task.End; i++ {
+			sources, p := l.sources(l.order[i]), &results
+			if i < task.Results {
+				level := int32(0)
+				for _, source := range sources {
+					level = max(level, after[source])
+				}
+				if after[l.order[i]] = level + 1; int(level) == len(phases) {
+					phases = append(phases, phase{})
+				}
+				p = &phases[level]
+			}
+			p.total, p.longest = p.total+len(sources)+loadsPerRow, max(p.longest, len(sources)+loadsPerRow)
+		}
+		for _, p := range append(phases, results) {
+			loads += max(groups*p.longest-p.total, 0)
+		}
+	}
+	return loads
 }
 
 // scattered reports whether, in id order, most of a run of hyperedges' vertices are
 // new to the cache. Laying that order out, only to reject it, would be wasted work.
-func scattered(g *incidence.Graph) bool {
+func scattered(g *incidence.Graph, cacheRows int) bool {
 	if len(g.Active) < 64*cacheRows {
 		return false
 	}
@@ -88,5 +112,5 @@ func scattered(g *incidence.Graph) bool {
 
 // denseEstimate is the cost of copying n rows in, multiplying and copying out.
 func denseEstimate(n, outputs int) float64 {
-	return denseCost*float64(n)*float64(n) + 2*loadsPerRow*float64(n) + loadsPerRow*float64(outputs) + 3*stageCost
+	return denseCost*float64(n)*float64(n) + 2*loadsPerRow*float64(n) + loadsPerRow*float64(outputs) + 3*cpu.stageCost
 }

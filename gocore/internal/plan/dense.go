@@ -29,8 +29,8 @@ func newDense[T Float](m *matrix, left, right []float64, active []int32, rank []
 			d.Panels[(r/PanelRows*n+int(rank[u]))*PanelRows+r%PanelRows] = T(w * m.values[k])
 		}
 	}
-	d.Pack = copyProgram[T](in.size, n, func(i int) int32 { return in.row(int(active[i])) })
-	d.Unpack = copyProgram[T](n, out.size, func(i int) int32 {
+	d.Pack = copyProgram[T](in.size, n, &cpu, func(i int) int32 { return in.row(int(active[i])) })
+	d.Unpack = copyProgram[T](n, out.size, &cpu, func(i int) int32 {
 		if out.rank != nil {
 			return int32(i)
 		}

@@ -2,15 +2,6 @@ package plan
 
 import "slices"
 
-// A task's limits. Its private rows must stay in a core's cache, and even a small
-// map should make enough tasks to share among many threads.
-const (
-	maxTaskRows  = 512
-	maxTaskLoads = 1 << 15
-	minTaskLoads = 512
-	wantedTasks  = 64
-)
-
 // Task is a run of rows for one thread. Rows Begin to Results are private: only
 // this task reads them, so they never leave the cache. That is how the two
 // aggregations fuse.
@@ -30,6 +21,7 @@ type scheduler struct {
 	fuse      bool
 	state     []rowState
 	loadLimit float32
+	rowLimit  float32
 	sink      int32
 
 	order, ready []int32
@@ -59,10 +51,11 @@ func (s *scheduler) warm(node int32) {
 
 // arrange orders the rows that the outputs need by their place. With fuse, a row
 // that only one task uses is computed inside that task.
-func (n *net) arrange(place []int32, fuse bool) *layout {
+func (n *net) arrange(place []int32, fuse bool, on *Target) *layout {
 	s := scheduler{
 		net: n, fuse: fuse, state: make([]rowState, len(n.rows)),
-		loadLimit: float32(min(max((len(n.idx)+loadsPerRow*n.out)/wantedTasks, minTaskLoads), maxTaskLoads)),
+		loadLimit: float32(min(max((len(n.idx)+loadsPerRow*n.out)/on.wantedTasks, on.minTaskLoads), on.maxTaskLoads)),
+		rowLimit:  float32(on.taskRows),
 		order:     make([]int32, 0, len(n.rows)),
 	}
 	for _, node := range n.idx {
@@ -134,13 +127,13 @@ func (s *scheduler) cutTasks(roots []int32) {
 		loads, rows, count := float32(0), float32(0), 0
 		for ; count < len(roots); count++ {
 			r := int(roots[count]) - s.in
-			if count > 0 && (loads+s.state[r].loads > s.loadLimit || rows+s.state[r].rows > maxTaskRows) {
+			if count > 0 && (loads+s.state[r].loads > s.loadLimit || rows+s.state[r].rows > s.rowLimit) {
 				break
 			}
 			loads, rows = loads+s.state[r].loads, rows+s.state[r].rows
 		}
 		// A single row may exceed the limits; what it uses is then left to other tasks.
-		s.addTask(roots[:count], s.fuse && loads <= s.loadLimit && rows <= maxTaskRows)
+		s.addTask(roots[:count], s.fuse && loads <= s.loadLimit && rows <= s.rowLimit)
 		roots = roots[count:]
 	}
 }

@@ -6,10 +6,6 @@ import (
 	"rhgnn/gocore/internal/partition"
 )
 
-// maxRow is the most entries that one task sums for one row. Longer rows are cut
-// at plan time, so they spread over threads and their sums keep a fixed order.
-const maxRow = 2048
-
 type span struct{ begin, end int }
 
 // net is a whole linear map as a network of sums. Its nodes are the inputs, the
@@ -33,17 +29,17 @@ func (n *net) nodes() int { return n.in + len(n.rows) }
 func (n *net) isInner(node int32) bool { return int(node) >= n.in+n.out }
 
 // hopNet runs one circuit. Its entries keep their numbers.
-func hopNet(c circuit) *net {
+func hopNet(c circuit, on *Target) *net {
 	n := &net{in: c.in, out: c.out, rows: make([]span, c.Rows()), idx: slices.Clip(c.Idx)}
 	for r := range n.rows {
 		n.rows[r] = span{c.Ptr[r], c.Ptr[r+1]}
 	}
-	return n.cutLongRows()
+	return n.cutLongRows(on.maxRow)
 }
 
 // bothNet runs toEdges and then its transpose, and adds the collapsed matrix, if
 // there is one.
-func bothNet(toEdges circuit, collapsed *matrix) *net {
+func bothNet(toEdges circuit, collapsed *matrix, on *Target) *net {
 	toVertices := toEdges.transposed()
 	numV, numE, partials := toEdges.in, toEdges.out, toEdges.Rows()-toEdges.out
 	entries := 2 * len(toEdges.Idx)
@@ -84,11 +80,11 @@ func bothNet(toEdges circuit, collapsed *matrix) *net {
 	for r := numV; r < toVertices.Rows(); r++ {
 		add(toVertices, r, 2*numV, numV+partials)
 	}
-	return n.cutLongRows()
+	return n.cutLongRows(on.maxRow)
 }
 
 // cutLongRows turns each long row into the sum of its pieces.
-func (n *net) cutLongRows() *net {
+func (n *net) cutLongRows(maxRow int) *net {
 	for r := 0; r < len(n.rows); r++ {
 		for n.rows[r].end-n.rows[r].begin > maxRow {
 			whole, begin := n.rows[r], len(n.idx)

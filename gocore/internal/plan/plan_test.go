@@ -152,7 +152,7 @@ func TestEveryRecipeEqualsTheDenseOperator(t *testing.T) {
 
 func TestLongRowsAreCut(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
-	all := make([]int32, 3*maxRow)
+	all := make([]int32, 3*cpu.maxRow)
 	for v := range all {
 		all[v] = int32(v)
 	}
@@ -162,7 +162,7 @@ func TestLongRowsAreCut(t *testing.T) {
 		checkMaps(t, r, p)
 		program := Build[float64](team, p, Map{Hops: ToEdges})
 		for _, task := range program.Tasks {
-			assert.LessOrEqual(t, program.Ptr[task.End]-program.Ptr[task.Begin], maxRow)
+			assert.LessOrEqual(t, program.Ptr[task.End]-program.Ptr[task.Begin], cpu.maxRow)
 		}
 	}
 }

@@ -55,6 +55,7 @@ type recipe struct {
 type Planner struct {
 	g        *incidence.Graph
 	strategy Strategy
+	target   Target // what the search prices its recipes on
 	recipes  [Both + 1]*recipe
 
 	sharing *circuit
@@ -64,13 +65,24 @@ type Planner struct {
 	matrixMid []float64
 }
 
-// NewPlanner returns a planner that has not searched yet.
+// NewPlanner returns a planner for the CPU that has not searched yet.
 func NewPlanner(g *incidence.Graph, strategy Strategy) *Planner {
-	return &Planner{g: g, strategy: strategy}
+	return NewPlannerFor(g, strategy, cpu)
+}
+
+// NewPlannerFor is NewPlanner with another processor's costs.
+func NewPlannerFor(g *incidence.Graph, strategy Strategy, target Target) *Planner {
+	return &Planner{g: g, strategy: strategy, target: target}
 }
 
 // Build plans a map.
 func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
+	return BuildFor[T](team, p, m, p.target)
+}
+
+// BuildFor lays the planner's choices out for another target of the same kind. One
+// search thus serves every width and device, whichever of them comes first.
+func BuildFor[T Float](team parallel.Team, p *Planner, m Map, on Target) *Program[T] {
 	numV, active := p.g.NumV(), p.g.Active
 	var rank []int32
 	side := func(vertices, compact bool) space {
@@ -85,7 +97,7 @@ func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
 	}
 	in, out := side(m.Hops != ToVertices, m.CompactIn), side(m.Hops != ToEdges, m.CompactOut)
 	if m.Hops == Stay {
-		return copyProgram[T](in.size, out.size, func(i int) int32 {
+		return copyProgram[T](in.size, out.size, &on, func(i int) int32 {
 			if m.CompactOut {
 				i = int(active[i])
 			}
@@ -93,13 +105,13 @@ func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
 		})
 	}
 	r, l := p.recipe(team, m)
-	if l == nil {
-		l = p.arrange(team, p.net(m, r), m.Hops, r)
+	if l == nil || on != p.target {
+		l = p.arrange(team, p.net(m, r, &on), m.Hops, r, &on)
 	}
 	program := emit(l, in, out, weights[T](l.net, m.Left, m.Mid, m.Right))
-	program.Prefetch = l.in > cacheRows
+	program.Prefetch = l.in > on.cacheRows
 	if p.strategy != Plain {
-		program.Prefetch = l.in > 8*cacheRows && r.misses*5 > r.loads || r.misses*5 > r.loads*2
+		program.Prefetch = l.in > 8*on.cacheRows && r.misses*5 > r.loads || r.misses*5 > r.loads*2
 	}
 	if r.dense {
 		program.Dense = newDense[T](p.collapsedMatrix(r.collapsed, m.Mid), m.Left, m.Right, active, p.activeRank(), in, out)
@@ -110,13 +122,18 @@ func Build[T Float](team parallel.Team, p *Planner, m Map) *Program[T] {
 // Incidences plans one plain hop whose weights are not known yet. Each value is
 // the number of an incidence, or -1 where the weight is 1.
 func Incidences(g *incidence.Graph, toEdges bool) *Program[int32] {
+	return IncidencesFor(g, toEdges, cpu)
+}
+
+// IncidencesFor is Incidences for another processor.
+func IncidencesFor(g *incidence.Graph, toEdges bool, on Target) *Program[int32] {
 	hops, c := ToVertices, plainCircuit(g).transposed()
 	var numbers []int32
 	if toEdges {
 		hops, c, numbers = ToEdges, plainCircuit(g), g.Numbers()
 	}
-	n := hopNet(c)
-	l := n.arrange(n.places(hops, partition.Natural(g)), false)
+	n := hopNet(c, &on)
+	l := n.arrange(n.places(hops, partition.Natural(g)), false, &on)
 	program := emit(l, space{size: n.in}, space{size: n.out}, func(_ int32, entries span, val []int32) {
 		for i := range val {
 			switch k := entries.begin + i; {
@@ -129,7 +146,7 @@ func Incidences(g *incidence.Graph, toEdges bool) *Program[int32] {
 			}
 		}
 	})
-	program.Prefetch = n.in > cacheRows
+	program.Prefetch = n.in > on.cacheRows
 	return program
 }
 
@@ -144,16 +161,16 @@ func (p *Planner) activeRank() []int32 {
 	return rank
 }
 
-func (p *Planner) net(m Map, r *recipe) *net {
+func (p *Planner) net(m Map, r *recipe, on *Target) *net {
 	switch {
 	case m.Hops == ToEdges:
-		return hopNet(r.toEdges)
+		return hopNet(r.toEdges, on)
 	case m.Hops == ToVertices:
-		return hopNet(r.toEdges.transposed())
+		return hopNet(r.toEdges.transposed(), on)
 	case r.collapsed == nil:
-		return bothNet(r.toEdges, nil)
+		return bothNet(r.toEdges, nil, on)
 	}
-	return bothNet(r.toEdges, p.collapsedMatrix(r.collapsed, m.Mid))
+	return bothNet(r.toEdges, p.collapsedMatrix(r.collapsed, m.Mid), on)
 }
 
 // collapsedMatrix may keep its result because a planner collapses one set of
@@ -166,14 +183,14 @@ func (p *Planner) collapsedMatrix(chosen []bool, mid []float64) *matrix {
 	return p.matrix
 }
 
-func (p *Planner) arrange(team parallel.Team, n *net, hops Hops, r *recipe) *layout {
+func (p *Planner) arrange(team parallel.Team, n *net, hops Hops, r *recipe, on *Target) *layout {
 	team.Poll()
 	if !r.clustered {
-		return n.arrange(n.places(hops, partition.Natural(p.g)), r.fuse)
+		return n.arrange(n.places(hops, partition.Natural(p.g)), r.fuse, on)
 	}
 	if p.order == nil {
 		order := partition.Clustered(team, p.g)
 		p.order = &order
 	}
-	return n.arrange(n.places(hops, *p.order), r.fuse)
+	return n.arrange(n.places(hops, *p.order), r.fuse, on)
 }

@@ -131,7 +131,7 @@ func weights[T Float](n *net, left, mid, right []float64) func(int32, span, []T)
 
 // copyProgram writes out rows: row i is a copy of the row that source names, or
 // zeros where that is negative.
-func copyProgram[T Float](in, out int, source func(i int) int32) *Program[T] {
+func copyProgram[T Float](in, out int, on *Target, source func(i int) int32) *Program[T] {
 	p := &Program[T]{In: in, Out: out, Ptr: make([]int, 1, out+1), Dst: make([]uint32, out)}
 	for i := range out {
 		if from := source(i); from >= 0 {
@@ -140,7 +140,7 @@ func copyProgram[T Float](in, out int, source func(i int) int32) *Program[T] {
 		p.Ptr, p.Dst[i] = append(p.Ptr, len(p.Col)), uint32(i)
 	}
 	p.Col = append(p.Col, make([]uint32, Lookahead)...)
-	size := min(max(out/wantedTasks, 32), maxTaskRows)
+	size := min(max(out/on.wantedTasks, 32, on.groups), 512)
 	for begin := 0; begin < out; begin += size {
 		p.Tasks = append(p.Tasks, Task{begin, begin, min(begin+size, out)})
 	}

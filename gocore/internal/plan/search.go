@@ -38,20 +38,25 @@ type search struct {
 	layout *layout
 }
 
-func (s *search) try(r recipe) { s.tryNet(s.net(s.m, &r), r) }
+func (s *search) try(r recipe) { s.tryNet(s.net(s.m, &r, &s.target), r) }
 
 func (s *search) tryNet(n *net, r recipe) {
-	l := s.arrange(s.team, n, s.m.Hops, &r)
-	r.estimate = l.estimate()
+	l := s.arrange(s.team, n, s.m.Hops, &r, &s.target)
+	r.estimate = l.estimate(&s.target)
 	if s.best == nil || r.cost < s.best.cost {
 		s.best, s.layout = &r, l
+	}
+	// On a GPU, fusing also costs barriers, and can leave a block too few rows.
+	if unfused := r; r.fuse && s.target.groups > 1 && s.strategy == Auto {
+		unfused.fuse = false
+		s.tryNet(n, unfused)
 	}
 }
 
 // tryClustered reorders the best recipe, unless its rows fit the cache anyway.
 func (s *search) tryClustered() {
-	if r := *s.best; !r.clustered && s.layout.in+len(s.layout.order) > 3*cacheRows && r.misses*5 > r.loads {
-		r.clustered = true
+	if r := *s.best; !r.clustered && s.layout.in+len(s.layout.order) > 3*s.target.cacheRows && r.misses*5 > r.loads {
+		r.clustered, r.fuse = true, true
 		s.tryNet(s.layout.net, r)
 	}
 }
@@ -59,7 +64,7 @@ func (s *search) tryClustered() {
 // everything makes one decision after another: what to collapse, in which order to
 // go, and what to share among the hyperedges that are left.
 func (s *search) everything() {
-	plain := recipe{toEdges: plainCircuit(s.g), fuse: true, clustered: scattered(s.g)}
+	plain := recipe{toEdges: plainCircuit(s.g), fuse: true, clustered: scattered(s.g, s.target.cacheRows)}
 	if s.m.Hops == Both {
 		if chosen := collapsible(s.team, s.g); chosen != nil {
 			r := plain
@@ -74,10 +79,11 @@ func (s *search) everything() {
 	s.tryClustered()
 
 	r := *s.best
+	r.fuse = true
 	left := len(r.toEdges.Idx)
 	switch {
 	case left == 0:
-		s.best.dense = r.collapsed != nil && denseEstimate(len(s.g.Active), s.g.NumV()) < r.cost
+		s.best.dense = s.target.dense && r.collapsed != nil && denseEstimate(len(s.g.Active), s.g.NumV()) < r.cost
 		return
 	case r.collapsed != nil && 2*left < s.g.Incidences():
 		r.toEdges = worthSharing(s.team, r.toEdges)
@@ -141,7 +147,7 @@ func allSharing(team parallel.Team, c circuit) circuit {
 	}
 	// Sums that outnumber the hyperedges and overflow the cache are written to memory.
 	// One that saves a single load then only trades it for a store.
-	if c.Rows()-c.out > max(c.out, 4*cacheRows) {
+	if c.Rows()-c.out > max(c.out, 4*cpu.cacheRows) {
 		c = c.pruned(nil, 1)
 	}
 	return c

@@ -1,0 +1,54 @@
+package plan
+
+import "math/bits"
+
+// Target is the limits and the costs of what runs a plan. Costs count in loads of a
+// row that is in its cache. They are fixed, not timed, so a program makes the same
+// plans on every run.
+type Target struct {
+	// maxRow is the most entries that one task sums for one row. Longer rows are cut
+	// at plan time, so they spread over threads and their sums keep a fixed order.
+	maxRow int
+	// A task's limits. Its private rows must stay near the processor, and even a
+	// small map should make enough tasks to share among many.
+	taskRows, minTaskLoads, maxTaskLoads, wantedTasks int
+	// groups is the rows that a task sums side by side.
+	groups int
+	// cacheRows is the rows of 128 floats that the cache holds.
+	cacheRows int
+	// missCost is a load or a store that goes beyond that cache.
+	missCost float64
+	// jumpCost is an output row that does not follow the one before it. A CPU cannot
+	// prefetch it, nor its mask and bias factor.
+	jumpCost float64
+	// rowCost is starting and ending a row.
+	rowCost float64
+	// stageCost is the wait at the end of a stage.
+	stageCost float64
+	// dense says that the executor has a dense product.
+	dense bool
+}
+
+// cpu counts one core's own cache. A row's cost is mostly a mispredicted branch.
+var cpu = Target{
+	maxRow: 2048, taskRows: 512, minTaskLoads: 512, maxTaskLoads: 1 << 15, wantedTasks: 64, groups: 1,
+	cacheRows: 1536, missCost: 4, jumpCost: 6, rowCost: 1.5, stageCost: 300, dense: true,
+}
+
+// GPU is the target of a hypergraph with so many incidences, on a device with so
+// many multiprocessors. A task is a block, which sums groups rows at once and has
+// room for sharedRows; both grow as rows narrow.
+//
+// The costs are derived from an A100's published figures, and are not measured: 24
+// MiB of useful L2 at three times the speed of memory, and a launch of 3 µs.
+func GPU(incidences, processors, groups, sharedRows int) Target {
+	// No piece should take more than a quarter of the time of a group's even share.
+	const residentBlocks = 4
+	share := incidences / (processors * residentBlocks * groups)
+	piece := min(max(1<<bits.Len(uint(share))/8, 64), 512)
+	return Target{
+		maxRow: piece, taskRows: sharedRows, groups: groups,
+		minTaskLoads: 16 * groups, maxTaskLoads: groups * (piece + loadsPerRow), wantedTasks: 4 * residentBlocks * processors,
+		cacheRows: 48 << 10, missCost: 3, rowCost: 2, stageCost: 24000,
+	}
+}
