@@ -20,6 +20,8 @@ type Graph struct {
 	made     sync.Map   // of the keys below
 	making   sync.Mutex // guards planners, and makes each thing once
 	planners [plan.Auto + 1]*plan.Planner
+	// The same, with a GPU's costs.
+	gpuPlanners [plan.Auto + 1]*plan.Planner
 }
 
 type (

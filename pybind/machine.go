@@ -43,6 +43,14 @@ func rh_start(kernels *C.char, gompParallel unsafe.Pointer, name **C.char) *C.ch
 	})
 }
 
+// rh_go_version gives text, for the caller to pass to rh_free.
+//
+//export rh_go_version
+func rh_go_version(text **C.char) *C.char {
+	*text = C.CString(runtime.Version())
+	return nil
+}
+
 // rh_work is what each OpenMP thread calls. The work recovers its own panics.
 //
 //export rh_work

@@ -1,8 +1,9 @@
 // Command pybind is gocore's C ABI, built with -buildmode=c-shared.
 //
 // Every export returns NULL, or a message for the caller to pass to rh_free. The
-// message's first letter is its kind: V for bad input, C for a cancelled call and
-// R for a fault of ours. Pointers are borrowed for the length of a call.
+// message's first letter is its kind: V for bad input, C for a cancelled call, M for
+// a device out of memory, D for another error of its driver, and R for a fault of
+// ours. Pointers are borrowed for the length of a call.
 package main
 
 /*
@@ -46,9 +47,19 @@ func guard(body func() error) (message *C.char) {
 		}
 	}()
 	if err := body(); err != nil {
-		return C.CString("V" + err.Error())
+		return C.CString(kindOf(err) + err.Error())
 	}
 	return nil
+}
+
+func kindOf(err error) string {
+	switch {
+	case errors.Is(err, gocore.ErrDeviceMemory):
+		return "M"
+	case errors.Is(err, gocore.ErrDriver):
+		return "D"
+	}
+	return "V"
 }
 
 func isCancel(cause any) bool {

@@ -7,7 +7,8 @@ type Dropout struct {
 	Seed uint64
 }
 
-func (d Dropout) threshold() uint32 { return uint32(d.Rate * (1 << 31)) }
+// Threshold is the 31-bit draw below which an element is dropped.
+func (d Dropout) Threshold() uint32 { return uint32(d.Rate * (1 << 31)) }
 
 // Scale is the factor on the elements that are kept.
 func (d Dropout) Scale() float64 {
@@ -63,7 +64,7 @@ func (f *finisher[T]) start(e *Epilogue[T], k *kernels[T], to, from Matrix[T], f
 	f.e, f.kernel, f.first = e, k.finish, first
 	f.args = finish[T]{
 		dst: to.Data[first:], src: from.Data[first:], width: width, stride: to.Cols, words: ceilDiv(to.Cols, MaskBits),
-		scale: T(e.Scale()), relu: e.ReLU, threshold: e.threshold(),
+		scale: T(e.Scale()), relu: e.ReLU, threshold: e.Threshold(),
 	}
 	if e.Bias != nil {
 		f.args.bias = e.Bias[first:]

@@ -48,7 +48,7 @@ func Attend[T Float](m Machine, g *incidence.Graph, toEdges bool, a Attention, v
 	if toEdges {
 		receiver, sender = edge, vertex
 	}
-	threshold, scale := a.threshold(), T(a.Scale())
+	threshold, scale := a.Threshold(), T(a.Scale())
 	start, salt := a.keys(0)
 	eachRows(m, side, 16*len(out), func(lo, hi int) {
 		for r := lo; r < hi; r++ {

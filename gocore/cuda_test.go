@@ -1,0 +1,287 @@
+//go:build cgo
+
+package gocore
+
+import (
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"rhgnn/gocore/internal/cuda"
+	"rhgnn/gocore/internal/cuda/standin"
+	"rhgnn/gocore/internal/plan"
+	"rhgnn/gocore/internal/sketch"
+)
+
+const hgnn = Code(plan.Both) | inverseRoot<<2 | inverseRoot<<4 | edgeWeight | edgeMean
+
+func withStrategy(c Code, s plan.Strategy) Code { return c | Code(s)<<11 }
+
+func (r *rig) code(hops plan.Hops) Code {
+	c := Code(hops) | Code(r.random.IntN(3))<<2 | Code(r.random.IntN(3))<<4 | Code(r.random.IntN(8))<<8
+	return withStrategy(c|Code(r.random.IntN(4))*compactIn, plan.Strategy(r.random.IntN(4)))
+}
+
+func (r *rig) dropout() Dropout {
+	return Dropout{Rate: []float64{0, 0.3, 0.5, 1}[r.random.IntN(4)], Seed: r.random.Uint64()}
+}
+
+func (r *rig) words(rows int) int { return rows * ((r.width + MaskBits - 1) / MaskBits) }
+
+func (r *rig) onHost(c, biasMap Code, x Matrix[float32], rows int, e *Epilogue[float32]) []float32 {
+	size, err := Prepare[float32](host, r.g, c, r.width)
+	require.NoError(r, err)
+	out := r.matrix(rows)
+	require.NoError(r, Propagate(host, r.g, c, biasMap, x, out, make([]float32, size), e))
+	return out.Data
+}
+
+func (r *rig) gather(t *Table, x Matrix[float32], weights []float32, e DeviceEpilogue) []float32 {
+	out, read := r.output(t.Out)
+	r.run(r.Gather(t, r.input(x), out, r.vector(weights), r.scratchRows(t.Scratch), e))
+	return read()
+}
+
+func TestStandinRunsEveryMap(t *testing.T) {
+	onAwkwardShapes(t, func(_ *rapid.T, r *rig) {
+		c := r.code(plan.Hops(r.random.IntN(4)))
+		table := r.table(PlanTable, c)
+		x := r.matrix(table.In)
+		if len(x.Data) > 0 && r.flip() {
+			x.Data[r.random.IntN(len(x.Data))] = float32(math.NaN())
+		}
+		r.near(r.onHost(c, 0, x, table.Out, nil), r.gather(table, x, nil, DeviceEpilogue{}), r.kind)
+	})
+}
+
+func TestStandinFusesTheEpilogue(t *testing.T) {
+	onAwkwardShapes(t, func(_ *rapid.T, r *rig) {
+		c, n := r.code([]plan.Hops{plan.Stay, plan.ToVertices, plan.Both}[r.random.IntN(3)])&^compactOut, r.g.NumV()
+		table, biasMap := r.table(PlanTable, c), Code(0)
+		e := Epilogue[float32]{ReLU: r.flip(), Dropout: r.dropout(), Mask: make([]uint16, r.words(n))}
+		d := DeviceEpilogue{ReLU: e.ReLU, Dropout: e.Dropout}
+		if r.flip() {
+			e.Bias = r.numbers(r.width)
+			if d.Bias = r.vector(e.Bias); r.flip() {
+				biasMap, d.Factors = hgnn, r.table(FactorsTable, hgnn)
+			}
+		}
+		if r.flip() {
+			residual := r.matrix(n)
+			e.Residual, d.Residual = residual.Data, r.input(residual).Address
+		}
+		var mask []uint16
+		mask, d.Mask = standin.Alloc[uint16](r.Driver, r.words(n), r.skip)
+		x := r.matrix(table.In)
+		want, got := r.onHost(c, biasMap, x, n, &e), r.gather(table, x, nil, d)
+		r.near(want, got, r.kind)
+		// Where a sum cancels, its rounding decides the ReLU's bit.
+		for i := range want {
+			if e.ReLU && want[i] != got[i] && (want[i] == 0 || got[i] == 0) {
+				word, bit := r.words(i/r.width)+i%r.width/MaskBits, uint16(1)<<(i%r.width%MaskBits)
+				mask[word], e.Mask[word] = mask[word]|bit, e.Mask[word]|bit
+			}
+		}
+		require.Equal(r, e.Mask, mask)
+	})
+}
+
+func TestStandinActivatesPartOfAMatrix(t *testing.T) {
+	onAwkwardShapes(t, func(_ *rapid.T, r *rig) {
+		n := r.g.NumV()
+		e := Epilogue[float32]{ReLU: r.flip(), Dropout: r.dropout(), Mask: make([]uint16, r.words(n)), FirstColumn: r.random.IntN(50)}
+		if r.flip() {
+			for range n {
+				e.Vertices = append(e.Vertices, r.random.Int64N(1<<40))
+			}
+		}
+		x, want := r.matrix(n), r.matrix(n)
+		Activate(host, x, want, &e)
+		mask, address := standin.Alloc[uint16](r.Driver, r.words(n), r.skip)
+		out, read := r.output(n)
+		r.run(r.Activate(r.input(x), out, DeviceEpilogue{
+			Mask: address, Vertices: standin.Copy(r.Driver, e.Vertices, r.skip), ReLU: e.ReLU, Dropout: e.Dropout, FirstColumn: e.FirstColumn,
+		}))
+		r.near(want.Data, read(), r.kind)
+		require.Equal(r, e.Mask, mask)
+	})
+}
+
+func (r *rig) checkGate() {
+	n, rows, biasMap := r.g.NumV(), r.g.NumV(), Code(0)
+	e, ranks := Epilogue[float32]{Dropout: r.dropout()}, (*Table)(nil)
+	if r.flip() {
+		for range r.words(n) {
+			e.Mask = append(e.Mask, uint16(r.random.Uint32()))
+		}
+	}
+	d := DeviceEpilogue{Dropout: e.Dropout, Mask: standin.Copy(r.Driver, e.Mask, r.skip)}
+	if r.flip() {
+		biasMap, d.Factors, ranks = hgnn, r.table(FactorsTable, hgnn), r.table(RanksTable, 0)
+	}
+	if r.flip() {
+		rows, ranks = len(r.g.Active), r.table(RanksTable, 0)
+	}
+	var wantBias, gotBias []float32
+	var biasGrad Address
+	if r.flip() || n > 1000 {
+		wantBias = make([]float32, r.width)
+		gotBias, biasGrad = standin.Alloc[float32](r.Driver, r.width, r.skip)
+	}
+	grad, want := r.matrix(n), r.matrix(rows)
+	require.NoError(r, Gate(host, r.g, biasMap, grad, want, &e, wantBias))
+	out, read := r.output(rows)
+	r.run(r.Gate(r.input(grad), out, ranks, d, biasGrad, r.scratchRows(min(n, 1024))))
+	r.near(want.Data, read(), r.kind)
+	r.near(wantBias, gotBias, cuda.Float32)
+}
+
+func TestStandinGatesGradients(t *testing.T) {
+	onAwkwardShapes(t, func(_ *rapid.T, r *rig) { r.checkGate() })
+	// So many rows that each group takes several.
+	r := fixedRig(t, 9000, 50, 20, 68)
+	r.checkGate()
+}
+
+func (r *rig) hop() (*Table, bool) {
+	if r.flip() {
+		return r.table(HopTable, Code(plan.ToEdges)), true
+	}
+	return r.table(HopTable, Code(plan.ToVertices)), false
+}
+
+func TestStandinWeighsIncidences(t *testing.T) {
+	onAwkwardShapes(t, func(_ *rapid.T, r *rig) {
+		hop, toEdges := r.hop()
+		x, want, weights := r.matrix(hop.In), r.matrix(hop.Out), r.numbers(r.g.Incidences())
+		scratch := make([]float32, WeightedScratch[float32](host, r.g, toEdges, r.width))
+		require.NoError(r, WeightedSum(host, r.g, toEdges, weights, x, want, scratch))
+		r.near(want.Data, r.gather(hop, x, weights, DeviceEpilogue{}), r.kind)
+
+		vertices, edges := r.matrix(r.g.NumV()), r.matrix(r.g.NumE())
+		Dots(host, r.g, vertices, edges, weights)
+		got, address := standin.Alloc[float32](r.Driver, len(weights), r.skip)
+		r.run(r.Dots(r.table(EndsTable, 0), r.input(vertices), r.input(edges), address))
+		r.near(weights, got, cuda.Float32)
+	})
+}
+
+// spoil sets a few values, or nearly all, to one that is not finite.
+func (r *rig) spoil(values []float32) []float32 {
+	bad := float32([]float64{math.NaN(), math.Inf(1), math.Inf(-1), math.Inf(-1)}[r.random.IntN(4)])
+	share := []float64{0, 0.02, 0.98}[r.random.IntN(3)]
+	for i := range values {
+		if r.random.Float64() < share {
+			values[i] = bad
+		}
+	}
+	return values
+}
+
+func TestStandinFindsTheFirstMaximum(t *testing.T) {
+	onAwkwardShapes(t, func(_ *rapid.T, r *rig) {
+		hop, toEdges := r.hop()
+		x, want := r.matrix(hop.In), make([]int64, hop.Out*r.width)
+		r.spoil(x.Data)
+		var weights []float32
+		if r.flip() {
+			weights = r.numbers(r.g.Incidences())
+		}
+		ArgMax(host, r.g, toEdges, x, weights, want)
+		got, address := standin.Alloc[int64](r.Driver, len(want), r.skip)
+		for i := range got {
+			got[i] = -2
+		}
+		r.run(r.ArgMax(hop, r.input(x), r.vector(weights), address, r.scratchRows(2*hop.Scratch)))
+		require.Equal(r, want, got)
+	})
+}
+
+func TestStandinNormalisesScores(t *testing.T) {
+	onAwkwardShapes(t, func(_ *rapid.T, r *rig) {
+		hop, toEdges := r.hop()
+		ends, k := r.table(EndsTable, 0), r.g.Incidences()
+		scratch, scores, want := r.scratch(2*(hop.Scratch+hop.Out)), r.spoil(r.numbers(k)), make([]float32, k)
+		for i := range scores {
+			scores[i] += 100 // exp would overflow without the shift
+		}
+		Softmax(host, r.g, toEdges, scores, want)
+		got, out := standin.Alloc[float32](r.Driver, k, r.skip)
+		r.run(r.Softmax(hop, ends, toEdges, r.vector(scores), out, scratch))
+		r.near(want, got, cuda.Float32)
+
+		a := Attention{Slope: 0.2, Low: math.Inf(-1), High: math.Inf(1), Dropout: r.dropout()}
+		if r.flip() {
+			a.Low, a.High = 0.001, 1.7
+		}
+		vertex, edge, wantSlopes := r.spoil(r.numbers(r.g.NumV())), r.numbers(r.g.NumE()), make([]float32, k)
+		Attend(host, r.g, toEdges, a, vertex, edge, want, wantSlopes)
+		gotSlopes, slopes := standin.Alloc[float32](r.Driver, k, r.skip)
+		require.NoError(r, r.Score(ends, a, r.vector(vertex), r.vector(edge), out, slopes))
+		r.run(r.Softmax(hop, ends, toEdges, out, out, scratch))
+		r.near(want, got, cuda.Float32)
+		r.near(wantSlopes, gotSlopes, cuda.Float32)
+	})
+}
+
+func fixedRig(t *testing.T, numV, numE, maxSize, width int) *rig {
+	driver, devices := openDevices(t)
+	random := rand.New(rand.NewPCG(1, 2))
+	g := weightedGraph(random, sketch.Overlapping(random, numV, numE, maxSize))
+	return &rig{t, driver, Stream{Device: devices[0], Handle: workStream}, g, random, width, 0, cuda.Float32}
+}
+
+// Blocks that raced, or an order that depended on alignment, would change the bits.
+func TestStandinGivesTheSameBitsInAnyOrder(t *testing.T) {
+	r := fixedRig(t, 200, 300, 90, 136)
+	x := r.matrix(200)
+	for strategy := range plan.Auto + 1 {
+		var results [][]float32
+		for r.skip = range 2 {
+			r.Reset(r.skip == 1)
+			c := withStrategy(hgnn, strategy)
+			table := r.table(PlanTable, c)
+			waits := r.Count("waits")
+			results = append(results, slices.Clone(r.gather(table, x, nil, DeviceEpilogue{})))
+			assert.Equal(t, waits, r.Count("waits"), "a launch waited for the device")
+			assert.Equal(t, strategy != plan.Plain, r.Count("shared_bytes") > 0, "use of the level-1 cache")
+			r.near(r.onHost(c, 0, x, 200, nil), results[r.skip], cuda.Float32)
+		}
+		assert.Equal(t, results[0], results[1])
+	}
+}
+
+func TestStandinErrorsNameTheirCauseAndLeaveTheContext(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r := fixedRig(t, 20, 10, 5, 8)
+	table := r.table(PlanTable, hgnn)
+	x, scratch := r.input(r.matrix(20)), r.scratchRows(table.Scratch)
+	assert.ErrorContains(t, r.Gather(table, r.input(r.matrix(19)), x, 0, scratch, DeviceEpilogue{}), "expected a 20 × 8 matrix")
+	assert.ErrorContains(t, r.Gather(table, x, x, 0, r.scratch(1), DeviceEpilogue{}), "scratch")
+	assert.ErrorContains(t, r.Gate(x, r.input(r.matrix(3)), nil, DeviceEpilogue{}, 0, scratch), "not the active vertices")
+	assert.Zero(t, r.Count("launches"))
+
+	r.Fail("cuLaunchKernel", 719)
+	err := r.Gather(table, x, x, 0, scratch, DeviceEpilogue{})
+	assert.ErrorIs(t, err, ErrDriver)
+	assert.ErrorContains(t, err, "CUDA_ERROR_LAUNCH_FAILED")
+	r.Fail("cuModuleLoadData", 2)
+	_, err = OpenDevice(r.Path, 0)
+	assert.ErrorIs(t, err, ErrDeviceMemory)
+	_, err = OpenDevice(r.Path, 2)
+	assert.ErrorIs(t, err, ErrDriver)
+	assert.Zero(t, r.Count("contexts"))
+}
+
+func TestAMissingDriverIsAnError(t *testing.T) {
+	_, err := OpenDevice(t.TempDir()+"/libcuda.so.1", 0)
+	assert.ErrorIs(t, err, ErrDriver)
+	assert.ErrorContains(t, err, "libcuda.so.1")
+}

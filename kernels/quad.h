@@ -1,0 +1,98 @@
+// A row belongs to a group of 1 to 32 lanes of one warp, and each lane holds four of its columns.
+#pragma once
+#include "platform.h"
+
+typedef struct ALIGNED(16) { float at[4]; } Quad;
+typedef struct ALIGNED(8) { u32 low, high; } Halves;
+
+// A format is an element type, plus WHOLE if every quad is complete and may move in one access.
+enum { F32, F16, BF16, TYPE = 3, WHOLE = 4 };
+
+// A thread's place in a grid of `parts` blocks for each tile of 4 × lanes columns.
+typedef struct {
+    u32 part, group, groups, lane;
+    u32 peers;  // the warp's mask of this group
+    u32 column;
+    int count;  // of the four columns, those inside the matrix; may be negative
+} Place;
+
+INLINE Place locate(u32 parts, u32 lanes, u32 width) {
+    Place p;
+    p.part = blockIdx.x % parts;
+    p.group = threadIdx.x / lanes;
+    p.groups = THREADS / lanes;
+    p.lane = threadIdx.x % lanes;
+    p.peers = 0xFFFFFFFFu >> (32 - lanes) << (threadIdx.x % 32 - p.lane);
+    p.column = 4 * (blockIdx.x / parts * lanes + p.lane);
+    p.count = (int)width - (int)p.column;
+    return p;
+}
+
+INLINE Quad zeros(void) {
+    Quad q = {{0, 0, 0, 0}};
+    return q;
+}
+
+// Reads a quad's bits. `widen` is a step of its own so that several loads can be in flight.
+INLINE Quad fetch(u32 format, const void *matrix, u64 at, int count) {
+    Quad q = zeros();
+    if (format == (F32 | WHOLE)) {
+        q = *(const Quad *)((const float *)matrix + at);
+    } else if (format & WHOLE) {
+        Halves h = *(const Halves *)((const u16 *)matrix + at);
+        q.at[0] = __uint_as_float(h.low);
+        q.at[1] = __uint_as_float(h.high);
+    } else {
+        UNROLL for (int i = 0; i < 4; i++) {
+            if (i >= count) continue;
+            q.at[i] = format == F32 ? ((const float *)matrix)[at + i]
+                                    : __uint_as_float(((const u16 *)matrix)[at + i]);
+        }
+    }
+    return q;
+}
+
+INLINE Quad widen(u32 format, Quad bits) {
+    if ((format & TYPE) == F32) return bits;
+    Quad q;
+    UNROLL for (int i = 0; i < 4; i++) {
+        u16 h = format & WHOLE ? __float_as_uint(bits.at[i / 2]) >> (i % 2 * 16)
+                               : __float_as_uint(bits.at[i]);
+        q.at[i] = (format & TYPE) == F16 ? from_half(h) : __uint_as_float((u32)h << 16);
+    }
+    return q;
+}
+
+// Columns outside the matrix read as 0. At least one must be inside, here and in `store`.
+INLINE Quad load(u32 format, const void *matrix, u64 at, int count) {
+    return widen(format, fetch(format, matrix, at, count));
+}
+
+// Rounds to the nearest, and ties to even.
+INLINE u32 narrow(u32 format, float x) {
+    if ((format & TYPE) == F16) return to_half(x);
+    u32 bits = __float_as_uint(x);
+    return x != x ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE void store(u32 format, void *matrix, u64 at, int count, Quad q) {
+    if (format == (F32 | WHOLE)) {
+        *(Quad *)((float *)matrix + at) = q;
+    } else if (format & WHOLE) {
+        Halves h = {narrow(format, q.at[0]) | narrow(format, q.at[1]) << 16,
+                    narrow(format, q.at[2]) | narrow(format, q.at[3]) << 16};
+        *(Halves *)((u16 *)matrix + at) = h;
+    } else {
+        UNROLL for (int i = 0; i < 4; i++) {
+            if (i >= count) continue;
+            if (format == F32) ((float *)matrix)[at + i] = q.at[i];
+            else ((u16 *)matrix)[at + i] = narrow(format, q.at[i]);
+        }
+    }
+}
+
+// Every lane of the group must call this, and all get the same sum.
+INLINE float group_sum(Place p, u32 lanes, float x) {
+    for (u32 step = 1; step < lanes; step *= 2) x += __shfl_xor_sync(p.peers, x, step);
+    return x;
+}

@@ -1,0 +1,5 @@
+// Every kernel, as the one module that the library embeds.
+#include "activate.cu"
+#include "gather.cu"
+#include "softmax.cu"
+#include "weighted.cu"

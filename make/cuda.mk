@@ -1,0 +1,65 @@
+# The CUDA kernels: their PTX, their tests without a GPU, and the targets for a machine with one.
+
+# The oldest CUDA 12, since a driver refuses PTX that is newer than itself.
+CUDA_VERSION := 12.0.140
+CUDA_TOOLS := .tools/cuda-$(CUDA_VERSION)
+# The Python of test-gpu and bench-gpu, which install and build nothing.
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+
+KERNEL_SOURCES := $(wildcard kernels/*.cu kernels/*.h kernels/standin/*)
+STANDIN := build/standin/libcuda.so
+CHECKED_STANDIN := build/standin/libcuda-sanitized.so
+STANDIN_CC = $(CC) -std=gnu11 -O2 -g -Wall -Wno-parentheses -shared -fPIC -fvisibility=hidden \
+	-fno-strict-aliasing -pthread -x c kernels/rhgnn.cu kernels/standin/block.c kernels/standin/driver.c
+# AddressSanitizer would need to be told of each switch between fibers to follow their stacks.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all --param asan-stack=0
+
+.PHONY: ptx test-cuda test-ptx test-kernels test-gpu bench-gpu prebuilt
+
+test: test-cuda
+test-cuda: test-ptx test-kernels
+test-python: $(STANDIN)
+
+$(CUDA_TOOLS): | $(INSTALLED)
+	rm -rf $@.part
+	$(BIN)/python -m pip install --progress-bar off --no-deps --target $@.part \
+		nvidia-cuda-nvrtc-cu12==$(CUDA_VERSION) nvidia-cuda-nvcc-cu12==$(CUDA_VERSION)
+	mv $@.part $@
+
+ptx: $(CUDA_TOOLS)
+	$(BIN)/python kernels/ptx.py build $(CUDA_TOOLS)
+
+# NVIDIA publishes these tools for x86-64 Linux only.
+ifeq ($(shell uname -sm),Linux x86_64)
+setup: $(CUDA_TOOLS)
+test-ptx: $(CUDA_TOOLS)
+	$(BIN)/python kernels/ptx.py check $(CUDA_TOOLS)
+else
+test-ptx:
+	@echo "The PTX is not checked, as NVRTC $(CUDA_VERSION) does not run on this platform." >&2
+endif
+
+$(STANDIN): $(KERNEL_SOURCES)
+	@mkdir -p $(@D)
+	$(STANDIN_CC) -o $@ -lm
+
+$(CHECKED_STANDIN): $(KERNEL_SOURCES)
+	@mkdir -p $(@D)
+	$(STANDIN_CC) $(SANITIZERS) -o $@ -lm
+
+# The sanitizer's runtime has to be the first library in the process.
+test-kernels: toolchain $(CHECKED_STANDIN)
+	RHGNN_STANDIN="$(abspath $(CHECKED_STANDIN))" CGO_ENABLED=1 go test -count=1 -run Standin \
+		-exec "env ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$$($(CC) -print-file-name=libasan.so)" \
+		./gocore -rapid.checks=200 -rapid.nofailfile
+
+prebuilt:
+	@test -f $(LIBRARY) || { \
+		echo "$(LIBRARY) is missing. Run 'make lib' where there is Go, and copy it here." >&2; exit 1; }
+
+test-gpu: prebuilt
+	PYTHONPATH=python $(GPU_PYTHON) -m rhgnn doctor
+	RHGNN_TEST_GPU=1 PYTHONPATH=python $(GPU_PYTHON) -m pytest --noconftest python/tests/test_device_*.py
+
+bench-gpu: prebuilt
+	PYTHONPATH=python $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)

@@ -1,0 +1,126 @@
+package main
+
+import "C"
+
+import (
+	"runtime/cgo"
+
+	"rhgnn/gocore"
+)
+
+// Device memory crosses as integers, which Go never follows. The caller has checked
+// that each vector has its hypergraph's size.
+
+func stream(device, handle uintptr) gocore.Stream {
+	return gocore.Stream{Device: cgo.Handle(device).Value().(*gocore.Device), Handle: handle}
+}
+
+// table returns nil for handle 0.
+func table(handle uintptr) *gocore.Table {
+	if handle == 0 {
+		return nil
+	}
+	return cgo.Handle(handle).Value().(*gocore.Table)
+}
+
+func onDevice(address uint64, rows, cols, kind int) gocore.DeviceMatrix {
+	return gocore.DeviceMatrix{Address: gocore.Address(address), Rows: rows, Cols: cols, Type: gocore.DeviceType(kind)}
+}
+
+func deviceScratch(address uint64, size int) gocore.DeviceScratch {
+	return gocore.DeviceScratch{Address: gocore.Address(address), Size: size}
+}
+
+//export rh_cuda_open
+func rh_cuda_open(path *C.char, ordinal int, version *int, device *uintptr) *C.char {
+	return guard(func() error {
+		d, err := gocore.OpenDevice(C.GoString(path), ordinal)
+		if err == nil {
+			*version, *device = d.Version, uintptr(cgo.NewHandle(d))
+		}
+		return err
+	})
+}
+
+// rh_cuda_table makes a table, for the caller to find bytes for and upload.
+//
+//export rh_cuda_table
+func rh_cuda_table(cancel *int32, threads int, device, handle uintptr, kind, code, width int, bytes, scratchRows *int, made *uintptr) *C.char {
+	return guard(func() error {
+		t, err := graph(handle).Table(cancellable(threads, cancel).Team, stream(device, 0).Device, gocore.TableKind(kind), gocore.Code(code), width)
+		if err == nil {
+			*bytes, *scratchRows, *made = t.Bytes(), t.Scratch, uintptr(cgo.NewHandle(t))
+		}
+		return err
+	})
+}
+
+//export rh_cuda_upload
+func rh_cuda_upload(device, queue, handle uintptr, to uint64) *C.char {
+	return guard(func() error { return table(handle).Upload(stream(device, queue), gocore.Address(to)) })
+}
+
+//export rh_cuda_gather
+func rh_cuda_gather(device, queue, plan uintptr, kind, inRows, outRows, width int, x, out, weights, scratch uint64, scratchSize int,
+	factors uintptr, bias, residual, mask uint64, relu int, rate float64, seed uint64,
+) *C.char {
+	return guard(func() error {
+		e := gocore.DeviceEpilogue{
+			Bias: gocore.Address(bias), Residual: gocore.Address(residual), Mask: gocore.Address(mask),
+			Factors: table(factors), ReLU: relu != 0, Dropout: gocore.Dropout{Rate: rate, Seed: seed},
+		}
+		return stream(device, queue).Gather(table(plan), onDevice(x, inRows, width, kind), onDevice(out, outRows, width, kind),
+			gocore.Address(weights), deviceScratch(scratch, scratchSize), e)
+	})
+}
+
+//export rh_cuda_activate
+func rh_cuda_activate(device, queue uintptr, kind, rows, width int, x, out, mask, vertices uint64, firstColumn, relu int, rate float64, seed uint64) *C.char {
+	return guard(func() error {
+		e := gocore.DeviceEpilogue{
+			Mask: gocore.Address(mask), Vertices: gocore.Address(vertices), FirstColumn: firstColumn,
+			ReLU: relu != 0, Dropout: gocore.Dropout{Rate: rate, Seed: seed},
+		}
+		return stream(device, queue).Activate(onDevice(x, rows, width, kind), onDevice(out, rows, width, kind), e)
+	})
+}
+
+//export rh_cuda_gate
+func rh_cuda_gate(device, queue, ranks, factors uintptr, kind, inRows, outRows, width int, grad, out, mask, biasGrad, scratch uint64, scratchSize int, rate float64) *C.char {
+	return guard(func() error {
+		e := gocore.DeviceEpilogue{Mask: gocore.Address(mask), Factors: table(factors), Dropout: gocore.Dropout{Rate: rate}}
+		return stream(device, queue).Gate(onDevice(grad, inRows, width, kind), onDevice(out, outRows, width, kind),
+			table(ranks), e, gocore.Address(biasGrad), deviceScratch(scratch, scratchSize))
+	})
+}
+
+//export rh_cuda_argmax
+func rh_cuda_argmax(device, queue, hop uintptr, kind, rows, width int, x, weights, out, scratch uint64, scratchSize int) *C.char {
+	return guard(func() error {
+		return stream(device, queue).ArgMax(table(hop), onDevice(x, rows, width, kind),
+			gocore.Address(weights), gocore.Address(out), deviceScratch(scratch, scratchSize))
+	})
+}
+
+//export rh_cuda_dots
+func rh_cuda_dots(device, queue, ends uintptr, kind, numV, numE, width int, vertices, edges, out uint64) *C.char {
+	return guard(func() error {
+		return stream(device, queue).Dots(table(ends), onDevice(vertices, numV, width, kind), onDevice(edges, numE, width, kind), gocore.Address(out))
+	})
+}
+
+//export rh_cuda_score
+func rh_cuda_score(device, queue, ends uintptr, slope, low, high, rate float64, seed, vertex, edge, scores, slopes uint64) *C.char {
+	return guard(func() error {
+		a := gocore.Attention{Slope: slope, Low: low, High: high, Dropout: gocore.Dropout{Rate: rate, Seed: seed}}
+		return stream(device, queue).Score(table(ends), a, gocore.Address(vertex), gocore.Address(edge), gocore.Address(scores), gocore.Address(slopes))
+	})
+}
+
+//export rh_cuda_softmax
+func rh_cuda_softmax(device, queue, hop, ends uintptr, toEdges int, scores, out, scratch uint64, scratchSize int) *C.char {
+	return guard(func() error {
+		return stream(device, queue).Softmax(table(hop), table(ends), toEdges != 0,
+			gocore.Address(scores), gocore.Address(out), deviceScratch(scratch, scratchSize))
+	})
+}
