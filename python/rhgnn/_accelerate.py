@@ -74,9 +74,6 @@ def _obstacle(module: Any, theirs: Kind, ours: Kind) -> str | None:
     """Why ours would not do what the module does, if it would not."""
     if type(module).forward is not theirs.forward or "forward" in vars(module):
         return "it has a forward of its own"
-    for parameter in module.parameters():
-        if not parameter.is_cpu:
-            return f"it is on device {parameter.device}, and rhgnn runs on the CPU"
     for name in dir(ours):
         is_private = name.startswith("_") and not name.startswith("__")
         if is_private and not hasattr(theirs, name) and hasattr(module, name):

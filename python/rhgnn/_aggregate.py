@@ -7,8 +7,9 @@ from torch import Tensor
 
 from ._ops import maps
 from ._ops.propagate import propagate
+from ._ops.resident import beside, ends_beside
 from ._ops.softmax import softmax
-from ._ops.weighted import argmax, ends, totals, weighted_sum
+from ._ops.weighted import argmax, totals, weighted_sum
 from ._reuse import strategy_bits
 from ._structure import Structure
 
@@ -26,8 +27,14 @@ def check_features(x: Tensor, rows: int, of: str) -> None:
         raise ValueError(f"the features have {x.shape[0]} rows, but the hypergraph has {rows} {of}")
     if x.dtype not in _DTYPES:
         raise TypeError(f"the features must have a floating-point dtype, not {x.dtype}")
-    if not x.is_cpu:
-        raise ValueError(f"the features are on device {x.device}, but rhgnn runs on the CPU")
+
+
+def check_device(tensor: Tensor, x: Tensor, name: str) -> None:
+    if not (tensor.is_cpu and x.is_cpu) and tensor.device != x.device:
+        raise ValueError(
+            f"{name} is on device {tensor.device}, but the features are on {x.device}. "
+            "Move both to one device with .to()."
+        )
 
 
 def widened(x: Tensor) -> Tensor:
@@ -35,6 +42,15 @@ def widened(x: Tensor) -> Tensor:
     if x.layout != torch.strided:
         x = x.to_dense()
     return x if x.dtype in FULL_PRECISION else x.float()
+
+
+def summable(x: Tensor) -> Tensor:
+    """``widened``, for a single op. Off the CPU, the kernels read half precision as it is."""
+    return widened(x) if x.is_cpu else x.to_dense()
+
+
+def without_autocast(x: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False)
 
 
 def narrowed(y: Tensor, like: Tensor) -> Tensor:
@@ -54,11 +70,10 @@ def check_aggregation(aggr: str) -> None:
 def per_item(values: Tensor, size: int, name: str, of: str, like: Tensor) -> Tensor:
     """Weights that a call was given, as a vector of ``like``'s dtype."""
     if not isinstance(values, Tensor):
-        values = torch.as_tensor(values, dtype=like.dtype)
+        values = torch.as_tensor(values, dtype=like.dtype, device=like.device)
     if values.shape not in ((size,), (size, 1)):
         raise ValueError(f"{name} has shape {tuple(values.shape)}, but there are {size} {of}")
-    if not values.is_cpu:
-        raise ValueError(f"{name} is on device {values.device}, but rhgnn runs on the CPU")
+    check_device(values, like, name)
     return values.reshape(size).to(like.dtype)
 
 
@@ -77,7 +92,7 @@ def linear(structure: Structure, x: Tensor, code: int) -> Tensor:
         check_features(x, structure.num_v, "vertices")
     rows = structure.num_e if hops == maps.TO_EDGES else structure.num_v
     return narrowed(
-        propagate(widened(x), code | strategy_bits(structure, code), rows, *structure.args), x
+        propagate(summable(x), code | strategy_bits(structure, code), rows, *structure.args), x
     )
 
 
@@ -90,7 +105,7 @@ def maximum(structure: Structure, x: Tensor, values: Tensor | None, to_edges: bo
     winners = argmax(
         x.detach(), None if values is None else values.detach(), to_edges, *structure.args
     )
-    y = x.gather(0, ends(*structure.args)[0 if to_edges else 1][winners])
+    y = x.gather(0, ends_beside(x, structure.args)[0 if to_edges else 1][winners])
     if values is not None:
         y = y.masked_fill(winners < 0, 0) * values[winners]
     return y.masked_fill(winners < 0, 0)
@@ -120,7 +135,7 @@ def hop(
         name = "v2e_weight" if to_edges else "e2v_weight"
         weights = per_item(values, distinct.incidences, name, "incidences", wide)
     elif structure.counts is not None and aggr != "max":
-        weights = structure.counts.to(wide.dtype)
+        weights = beside(wide, structure.counts)
     else:
         weights = wide.new_ones(distinct.incidences)
 
@@ -133,7 +148,7 @@ def hop(
     if aggr == "mean":
         if values is None and not to_edges:
             assert structure.weights is not None
-            column = structure.weights.to(wide.dtype).unsqueeze(1)
+            column = beside(wide, structure.weights).unsqueeze(1)
             degrees = weighted_sum(column, weights, False, *distinct.args)
         else:
             degrees = totals(weights, to_edges, distinct.args).unsqueeze(1)
@@ -156,8 +171,8 @@ class Hop(NamedTuple):
 def weigh(structure: Structure, y: Tensor, e_weight: Tensor | None) -> Tensor:
     """dhg's ``v2e_update``: multiplies by the given hyperedge weights, or by the stored ones."""
     check_features(y, structure.num_e, "hyperedges")
-    weights = structure.weights if e_weight is None else e_weight
-    assert weights is not None
+    assert structure.weights is not None
+    weights = beside(y, structure.weights) if e_weight is None else e_weight
     return y * per_item(weights, structure.num_e, "e_weight", "hyperedges", y).unsqueeze(1)
 
 
@@ -189,7 +204,7 @@ def smooth(structure: Structure, x: Tensor, drop_rate: float) -> Tensor:
     check_features(x, structure.num_v, "vertices")
     wide = widened(x)
     assert structure.weights is not None
-    column = structure.weights.to(wide.dtype).unsqueeze(1)
+    column = beside(wide, structure.weights).unsqueeze(1)
     # Dv^-½ Dv, by a map that refuses negative degrees.
     roots = linear(structure, column, maps.TO_VERTICES | maps.OUT_ROOT)
     y = hop(structure, wide * inverse(roots), True, "sum", None, drop_rate)

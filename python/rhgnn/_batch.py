@@ -12,7 +12,8 @@ from . import _aggregate
 from ._hypergraph import arrays
 from ._hypergraph.foreign import is_dhg_hypergraph
 from ._hypergraph.groups import Groups, Name
-from ._hypergraph.hypergraph import Hypergraph, assemble, groups_of
+from ._hypergraph.hypergraph import Hypergraph, assemble, device_of, groups_of
+from ._hypergraph.placement import CPU, Device
 from ._hypergraph.tracing import untraced
 from ._structure import Structure
 
@@ -39,6 +40,14 @@ class Batch(Hypergraph):
     def num_graphs(self) -> int:
         return self._pooling.num_e
 
+    def to(self, device: Device) -> "Batch":
+        """Also moves ``batch``, ``edge_batch`` and ``ptr``."""
+        super().to(device)
+        self.batch, self.edge_batch, self.ptr = (
+            ids.to(self.device) for ids in (self.batch, self.edge_batch, self.ptr)
+        )
+        return self
+
     def pool(self, X: Tensor, aggr: str = "mean") -> Tensor:
         """One row per hypergraph: the ``"sum"``, ``"mean"`` or ``"max"`` of its vertices' rows."""
         if aggr not in _POOLINGS:
@@ -47,7 +56,8 @@ class Batch(Hypergraph):
 
     def _prepare_pooling(self) -> None:
         """Pooling aggregates into one hyperedge per hypergraph."""
-        indptr, members = self.ptr.numpy().astype(np.int32), np.arange(self.num_v, dtype=np.int32)
+        indptr = self.ptr.cpu().numpy().astype(np.int32)
+        members = np.arange(self.num_v, dtype=np.int32)
         self._pooling = Structure.of(self.num_v, indptr, members, np.ones(indptr.size - 1))
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
@@ -119,7 +129,8 @@ def _union(hypergraphs: list[Any]) -> Batch:
     result.batch = torch.from_numpy(arrays.owners(starts))
     result.ptr = torch.from_numpy(starts.astype(np.int64))
     result._prepare_pooling()
-    return result
+    device = device_of(hypergraphs[0])
+    return result if device is CPU else result.to(device)
 
 
 def _vertex_weights(hypergraphs: list[Any]) -> arrays.Weights:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._aggregate import narrowed, widened
+from ._aggregate import narrowed, summable, widened
 from ._ops import maps
 from ._ops.activate import activate
 from ._ops.project import compress, features, project
@@ -44,13 +44,27 @@ def _is_constant(x: Tensor) -> bool:
 
 
 def _dense(x: Tensor, weight: Tensor) -> Tensor:
-    if torch.compiler.is_compiling() or x.shape[0] * max(weight.shape) < _REUSE_FROM:
+    if (
+        torch.compiler.is_compiling()
+        or x.shape[0] * max(weight.shape) < _REUSE_FROM
+        or not x.is_cpu
+    ):
         return torch.nn.functional.linear(x, weight)
     return project(x, weight, None, None)
 
 
+def _multipliable(x: Tensor) -> Tensor:
+    """A sparse matrix in one of the two layouts that products take."""
+    if x.dense_dim():
+        return x.to_dense().to_sparse()
+    return x if x.layout in (torch.sparse_coo, torch.sparse_csr) else x.to_sparse()
+
+
 def _sparse(x: Tensor, weight: Tensor, rows: Tensor | None) -> Tensor | None:
     """The product of x's rows with the weight, if it is better made as a sparse one."""
+    if not x.is_cpu:
+        # A scan for zeros would wait for the device.
+        return None if x.layout == torch.strided else torch.mm(_multipliable(x), weight.t())
     if x.layout == torch.strided:
         if not _is_constant(x) or weight.shape[1] < 32:
             return None
@@ -63,14 +77,16 @@ def _sparse(x: Tensor, weight: Tensor, rows: Tensor | None) -> Tensor | None:
     elif x.requires_grad:
         product = torch.nn.functional.linear(x, weight)
         return product if rows is None else product[rows]
-    elif x.layout not in (torch.sparse_coo, torch.sparse_csr) or x.dense_dim():
-        x = x.to_dense().to_sparse() if x.dense_dim() else x.to_sparse()
+    else:
+        x = _multipliable(x)
     token = compress(x, rows)
     return None if features(x, rows, token) is None else project(x, weight, rows, token)
 
 
 def projected(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """``F.linear`` for a layer that needs every row of it."""
+    if not x.is_cpu and x.layout == torch.strided:
+        return torch.nn.functional.linear(x, weight, bias)
     z = _sparse(x, weight, None)
     z = _dense(x, weight) if z is None else z
     return z if bias is None else z.add_(bias)
@@ -106,7 +122,7 @@ def convolve(
     """ending(map(x · weightᵀ + bias)), or with the bias added after the map."""
     graph, active, bias_map = structure.args, _active(structure), code if bias_first else 0
     code |= strategy_bits(structure, code)
-    compact = active < structure.num_v
+    compact = active < structure.num_v and (x.is_cpu or x.layout == torch.strided)
     compact_in, compact_out = (maps.COMPACT_IN, maps.COMPACT_OUT) if compact else (0, 0)
 
     z = _sparse(x, weight, structure.graph().active if compact else None)
@@ -134,10 +150,12 @@ def aggregate(
     bias: Tensor | None = None, residual: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """ending(map(z) + bias + residual), for a map onto the vertices."""
-    wide = widened(z)
+    # A bias or a residual in full precision must not be rounded before it is added.
+    exact = z.is_cpu or any(term is not None and term.dtype != z.dtype for term in (bias, residual))
+    wide = widened(z) if exact else summable(z)
     bias = None if bias is None else bias.to(wide.dtype)
     if residual is not None:
-        residual = wide if residual is z else widened(residual).to(wide.dtype)
+        residual = wide if residual is z else residual.to_dense().to(wide.dtype)
     y, _ = finish(
         wide, bias, residual, code | strategy_bits(structure, code), 0,
         ending.relu, ending.rate, draw_seed(ending.rate), _active(structure), *structure.args,
@@ -156,5 +174,5 @@ def end_part(
     x: Tensor, ending: Ending, seed: Tensor | None, vertices: Tensor | None, first_column: int
 ) -> Tensor:
     """The ending of some rows and columns, equal to that part of the whole matrix's ending."""
-    y, _ = activate(widened(x), vertices, first_column, ending.relu, ending.rate, seed)
+    y, _ = activate(summable(x), vertices, first_column, ending.relu, ending.rate, seed)
     return narrowed(y, x)

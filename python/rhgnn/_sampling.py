@@ -13,8 +13,9 @@ from torch import Tensor
 from ._hypergraph import arrays
 from ._hypergraph.derive import vertex_ids
 from ._hypergraph.groups import Groups
-from ._hypergraph.hypergraph import Hypergraph, assemble, groups_of
+from ._hypergraph.hypergraph import Hypergraph, assemble, device_of, groups_of
 from ._hypergraph.members import vertex_weights
+from ._hypergraph.placement import CPU, Device
 from ._native.library import Handle
 from ._structure import Structure
 
@@ -36,6 +37,14 @@ class Sample(Hypergraph):
     seed_index: Tensor
     seed_id: Tensor
 
+    def to(self, device: Device) -> "Sample":
+        """Also moves the four lists of ids."""
+        super().to(device)
+        self.n_id, self.e_id, self.seed_index, self.seed_id = (
+            ids.to(self.device) for ids in (self.n_id, self.e_id, self.seed_index, self.seed_id)
+        )
+        return self
+
     def __repr__(self) -> str:
         return f"Sample(seeds={len(self.seed_id)}, num_v={self.num_v}, num_e={self.num_e})"
 
@@ -49,7 +58,8 @@ class NeighborLoader:
     equal those on the whole hypergraph.
 
     Args:
-        hg: The hypergraph, as it is now. Later changes to it are not seen.
+        hg: The hypergraph, as it is now. Later changes to it are not seen. Samples are on its
+            device.
         num_neighbors: Per hop, the most hyperedges for a vertex and members for a hyperedge: a
             pair, or one number for both. -1 is no limit.
         batch_size: The number of seeds in a sample.
@@ -80,7 +90,7 @@ class NeighborLoader:
     ) -> None:
         groups = groups_of(hg)
         self._structure = groups.whole().structure
-        self._names = groups.names
+        self._names, self._device = groups.names, device_of(hg)
         self._group_starts = np.cumsum([0, *map(groups.count, self._names)])
         self._v_weight = vertex_weights(hg._v_weight, groups.num_v)
         self._fanouts = _fanouts(num_neighbors)
@@ -125,7 +135,7 @@ class NeighborLoader:
             torch.from_numpy(ids.astype(np.int64))
             for ids in (vertices, edges, seeds, vertices.searchsorted(seeds))
         )
-        return sample
+        return sample if self._device is CPU else sample.to(self._device)
 
 
 def _fanouts(num_neighbors: Any) -> NDArray[np.int64]:

@@ -98,8 +98,6 @@ def from_index(index: Tensor, num_v: int, num_e: int | None) -> Structure:
         raise ValueError(
             f"hyperedge_index must have shape (2, incidences), not {tuple(index.shape)}"
         )
-    if not index.is_cpu:
-        raise ValueError(f"hyperedge_index is on {index.device}, but rhgnn runs on the CPU")
     if torch.compiler.is_compiling():
         return Structure(index, None, None, num_v, _count_edges(index) if num_e is None else num_e)
     return _read_index(index, num_v, num_e)
@@ -120,11 +118,14 @@ class _Reading:
         indptr, indices = arrays.from_pairs(arrays.count(num_v, "num_v"), edges, *self.index)
         self.structure = Structure.of(num_v, indptr, indices, np.ones(edges))
 
-    def matches(self, index: Tensor, num_v: int, num_e: int | None) -> bool:
+    def has_sizes(self, num_v: int, num_e: int | None) -> bool:
         sizes = (num_v, self.least_edges if num_e is None else num_e)
+        return (self.structure.num_v, self.structure.num_e) == sizes
+
+    def matches(self, index: Tensor, num_v: int, num_e: int | None) -> bool:
         # Torch does not see edits made through NumPy, so only the contents can tell.
         return (
-            (self.structure.num_v, self.structure.num_e) == sizes
+            self.has_sizes(num_v, num_e)
             and index.dtype == self.index.dtype
             and torch.equal(index, self.index)
         )
@@ -134,15 +135,38 @@ class _Reading:
 _latest: _Reading | None = None
 
 
-def _read_index(index: Tensor, num_v: int, num_e: int | None) -> Structure:
+def _reading_of(index: Tensor, num_v: int, num_e: int | None, known: _Reading | None) -> _Reading:
     global _latest
-    storage: Any = index.untyped_storage()
-    for reading in (getattr(storage, "_rhgnn_index", None), _latest):
+    for reading in (known, _latest):
         if reading is not None and reading.matches(index, num_v, num_e):
             break
     else:
         reading = _Reading(index, num_v, num_e)
-    storage._rhgnn_index = _latest = reading
+    _latest = reading
+    return reading
+
+
+def _read_index(index: Tensor, num_v: int, num_e: int | None) -> Structure:
+    if not index.is_cpu:
+        return _read_device_index(index, num_v, num_e)
+    storage: Any = index.untyped_storage()
+    reading = _reading_of(index, num_v, num_e, getattr(storage, "_rhgnn_index", None))
+    storage._rhgnn_index = reading
+    return reading.structure
+
+
+def _read_device_index(index: Tensor, num_v: int, num_e: int | None) -> Structure:
+    """Reading the contents would wait for the device, so torch's count of edits is trusted.
+
+    A tensor made in inference mode has no such count, and is read every time.
+    """
+    storage: Any = index.untyped_storage()
+    version = None if index.is_inference() else index._version
+    key = (version, index.storage_offset(), index.shape, index.stride(), index.dtype)
+    known, reading = getattr(storage, "_rhgnn_index", (None, None))
+    if version is None or known != key or reading is None or not reading.has_sizes(num_v, num_e):
+        reading = _reading_of(index.cpu(), num_v, num_e, reading)
+        storage._rhgnn_index = key, reading
     return reading.structure
 
 

@@ -185,7 +185,6 @@ def hooked():
         (lambda: pyg.HypergraphConv(2, 2, aggr="median"), "aggr='median'"),
         (lambda: pyg.HypergraphConv(2, 2, aggr=["sum", "max"]), "aggr="),
         (lambda: pyg.HypergraphConv(2, 2, heads=2), "heads without attention"),
-        (lambda: dhg.nn.HGNNConv(2, 2).to("meta"), "device meta"),
     ],
 )
 def test_what_cannot_be_swapped_is_left_with_a_warning(make, reason):

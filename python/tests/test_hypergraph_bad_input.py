@@ -60,8 +60,8 @@ def test_bad_hyperedges(arguments, message):
         (lambda: Hypergraph(2**31), "limit of 2,147,483,647"),
         (lambda: Hypergraph(2.0), "num_v must be an integer"),
         (lambda: Hypergraph(2, v_weight=[1]), "one weight per vertex"),
-        (lambda: Hypergraph(2, device="cuda"), "runs on the CPU"),
-        (lambda: Hypergraph(2).to("meta"), "runs on the CPU"),
+        (lambda: Hypergraph(2, device="cuda:99"), "cannot move to device cuda:99"),
+        (lambda: Hypergraph(2).to("gpu"), "cannot move to device gpu"),
         (lambda: Hypergraph.from_csr(2, [], []), "indptr is empty"),
         (lambda: Hypergraph.from_csr(2, [1, 2], [0, 1]), "must start at 0"),
         (lambda: Hypergraph.from_csr(2, [0, 2, 1, 2], [0, 1]), "must not decrease"),
@@ -88,7 +88,6 @@ def test_bad_arguments(build, message):
         (torch.ones(2), "2 dimensions"),
         (torch.ones(2, 1, 1), "2 dimensions"),
         (torch.ones(2, 1, dtype=torch.int64), "floating-point"),
-        (torch.ones(2, 1, device="meta"), "device meta"),
         (np.ones((2, 1)), "torch tensor"),
     ],
 )

@@ -30,6 +30,7 @@ def samples(graph):
         "compress": [(sparse, None), (sparse, rows)],
         "dots": [(rand(n, 3), rand(m, 3), *graph)],
         "ends": [graph],
+        "ends_like": [(torch.empty(0), *graph)],
         "extremes": [(torch.randn(n), *graph)],
         "finish": [
             (rand(n, 5), rand(5), rand(n, 5), maps.HGNN, maps.HGNN, True, 0.5, seed, n, *graph),
@@ -44,6 +45,7 @@ def samples(graph):
             (sparse, rand(3, 64), rows, ops.compress(sparse, rows)),
         ],
         "propagate": [(rand(n, 5), maps.HGNN, n, *graph), (rand(n, 1), maps.TO_EDGES, m, *graph)],
+        "resident": [(torch.empty(0), torch.arange(3))],
         "smooth_links": [(rand(n, 3), ops.extremes(torch.randn(n), *graph), 1, *graph)],
         "softmax": [(rand(k), True, *graph)],
         "weight_grad": [

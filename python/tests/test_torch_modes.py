@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from catalogue import AGGREGATIONS, CASES, features, hypergraph, make, step
+from catalogue import CASES, features, hypergraph, make, step
 from oracles import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -134,16 +134,6 @@ def test_double_backward(name):
     run(*inputs)  # a HyperGCN draws its graph on the first call only
     assert torch.autograd.gradcheck(run, inputs, fast_mode=True)
     assert torch.autograd.gradgradcheck(run, inputs, fast_mode=True)
-
-
-@every_case
-def test_other_devices_are_refused(name):
-    hg = hypergraph()
-    with pytest.raises(ValueError, match="CPU"):
-        make(name).to("meta")(features(hg).to("meta"), hg)
-    if name not in AGGREGATIONS:
-        with pytest.raises(ValueError, match="CPU"):
-            make(name).to("meta")(features(hg), hg)
 
 
 def test_forward_mode_is_refused_rather_than_wrong():

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._ops.resident import beside, ends_beside
 from .._ops.weighted import ends
 from .._structure import Structure
 from . import arrays
@@ -46,11 +47,12 @@ class View:
         structure = Structure.of(num_v, *rows)
         return View(structure, parts or (structure,))
 
-    def ends(self) -> Tensor:
-        """Each incidence's vertex, over its hyperedge, in dhg's order."""
+    def ends(self, like: Tensor | None = None) -> Tensor:
+        """Each incidence's vertex, over its hyperedge, in dhg's order and on ``like``'s device."""
         pieces, first = [], 0
         for part in self.parts:
-            piece = ends(*part.distinct.args)
+            graph = part.distinct.args
+            piece = ends(*graph) if like is None else ends_beside(like, graph)
             pieces.append(torch.stack([piece[0], piece[1] + first]) if first else piece)
             first += part.num_e
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
@@ -63,20 +65,22 @@ class View:
             for part in self.parts
         ])  # fmt: skip
 
-    def reordered(self, values: Any) -> Any:
+    def reordered(self, values: Any, x: Any) -> Any:
         """Per-incidence values in the Structure's order. The aggregation refuses bad ones."""
         if values is None or len(self.parts) == 1:
             return values
         if not isinstance(values, Tensor):
-            values = torch.as_tensor(values, dtype=torch.float64)
+            values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+            if isinstance(x, Tensor) and not x.is_cpu:
+                values = values.to(x.device, torch.promote_types(x.dtype, torch.float32))
         if values.shape[:1] != (self.structure.distinct.incidences,):
             return values
         if torch.compiler.is_compiling():
-            return values[torch.argsort(self.ends()[0], stable=True)]
+            return values[torch.argsort(self.ends(values)[0], stable=True)]
         if self._order is None:
             with torch.inference_mode(False):
                 self._order = torch.argsort(self.ends()[0], stable=True)
-        return values[self._order]
+        return values[beside(values, self._order, torch.int64)]
 
 
 class _Group:

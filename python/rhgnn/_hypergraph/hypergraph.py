@@ -14,18 +14,10 @@ from .groups import Groups
 from .members import Members, vertex_weights
 from .messages import Messages
 from .nearest import nearest
+from .placement import CPU, Device, checked_device
 from .tracing import untraced
 
-Device = torch.device | str
 Kind = TypeVar("Kind", bound="Hypergraph")
-
-_CPU = torch.device("cpu")
-
-
-def _checked_device(device: Device | None) -> torch.device:
-    if device is not _CPU and device is not None and torch.device(device).type != "cpu":
-        raise ValueError(f"rhgnn runs on the CPU, so a hypergraph cannot move to device {device}")
-    return _CPU
 
 
 class Hypergraph(Members, Messages):
@@ -37,7 +29,7 @@ class Hypergraph(Members, Messages):
         e_weight: One weight for all hyperedges, or one for each. The default is 1.
         v_weight: A weight for each vertex. No aggregation uses it.
         merge_op: How the weights of equal hyperedges combine: ``"mean"``, ``"sum"`` or ``"max"``.
-        device: Only the CPU is supported.
+        device: Where its matrices and vectors are, as after ``to``.
         merge: ``False`` keeps equal hyperedges apart, now and when more are added.
 
     Example:
@@ -59,21 +51,23 @@ class Hypergraph(Members, Messages):
         e_weight: Any = None,
         v_weight: Any = None,
         merge_op: str = "mean",
-        device: Device = _CPU,
+        device: Device = CPU,
         *,
         merge: bool = True,
     ) -> None:
         num_v = arrays.count(num_v, "num_v")
-        _checked_device(device)
+        place = checked_device(device)
         if e_list is None:
             arrays.merge_code(merge_op)
             groups = Groups(num_v, {}, merge)
         else:
             groups = Groups.from_csr(num_v, *arrays.flatten(e_list), e_weight, merge_op, merge)
-        self._hold(groups, vertex_weights(v_weight, num_v))
+        self._hold(groups, vertex_weights(v_weight, num_v), place)
 
-    def _hold(self, groups: Groups, v_weight: arrays.Weights | None) -> None:
-        self._hyperedges, self._v_weight, self.device = groups, v_weight, _CPU
+    def _hold(
+        self, groups: Groups, v_weight: arrays.Weights | None, device: torch.device = CPU
+    ) -> None:
+        self._hyperedges, self._v_weight, self.device = groups, v_weight, device
         self._clear_cache()
 
     def _clear_cache(self, group_name: str | None = None) -> None:
@@ -95,8 +89,12 @@ class Hypergraph(Members, Messages):
         return hypergraph_html(self)
 
     def to(self: Kind, device: Device) -> Kind:
-        """Returns this hypergraph. Only the CPU is supported."""
-        self.device = _checked_device(device)
+        """Moves the hypergraph's matrices and vectors to a device, and returns it.
+
+        Layers run on the device of their features, with or without this call.
+        """
+        if not (isinstance(device, torch.device) and device == self.device):
+            self._move(checked_device(device))
         return self
 
     # Building
@@ -105,13 +103,13 @@ class Hypergraph(Members, Messages):
     @untraced
     def from_csr(
         num_v: int, indptr: Any, indices: Any, e_weight: Any = None, v_weight: Any = None,
-        merge_op: str = "mean", device: Device = _CPU, *, merge: bool = True,
+        merge_op: str = "mean", device: Device = CPU, *, merge: bool = True,
     ) -> "Hypergraph":  # fmt: skip
         """Copies arrays in which hyperedge e is ``indices[indptr[e]:indptr[e + 1]]``."""
         num_v = arrays.count(num_v, "num_v")
-        _checked_device(device)
+        place = checked_device(device)
         groups = Groups.from_csr(num_v, indptr, indices, e_weight, merge_op, merge)
-        return assemble(Hypergraph, groups, vertex_weights(v_weight, num_v))
+        return assemble(Hypergraph, groups, vertex_weights(v_weight, num_v), place)
 
     @staticmethod
     @untraced
@@ -139,10 +137,10 @@ class Hypergraph(Members, Messages):
     @staticmethod
     @untraced
     def from_dhg(hg: Any) -> "Hypergraph":
-        """Copies a ``dhg.Hypergraph``, with its groups and weights."""
+        """Copies a ``dhg.Hypergraph``, with its groups, weights and device."""
         groups = groups_of(hg)
         copy = Groups(groups.num_v, groups.structures(), groups.merge)
-        return assemble(Hypergraph, copy, vertex_weights(hg._v_weight, groups.num_v))
+        return assemble(Hypergraph, copy, vertex_weights(hg._v_weight, groups.num_v), device_of(hg))
 
     @untraced
     def to_dhg(self) -> Any:
@@ -150,27 +148,27 @@ class Hypergraph(Members, Messages):
         dhg = _dhg.require("Hypergraph.to_dhg")
         if self.num_v == 0:
             raise ValueError("a dhg.Hypergraph needs at least one vertex")
-        hg = dhg.Hypergraph(self.num_v, v_weight=list(self.v_weight))
+        hg = dhg.Hypergraph(self.num_v, v_weight=list(self.v_weight), device=self.device)
         hg._raw_groups = state.to_dict(self._hyperedges, None)["raw_groups"]
         return hg
 
     @staticmethod
     @untraced
-    def from_feature_kNN(features: Any, k: int, device: Device = _CPU) -> "Hypergraph":
+    def from_feature_kNN(features: Any, k: int, device: Device = CPU) -> "Hypergraph":
         """Joins each vertex with its k − 1 nearest others. Ties go to the lower id."""
         indptr, indices = nearest(features, k)
         return Hypergraph.from_csr(len(indptr) - 1, indptr, indices, device=device)
 
     @staticmethod
     @untraced
-    def from_graph(graph: Any, device: Device = _CPU) -> "Hypergraph":
+    def from_graph(graph: Any, device: Device = CPU) -> "Hypergraph":
         """Makes each edge of a ``dhg.Graph`` a hyperedge of the same weight."""
         return Hypergraph(sources.graph_size(graph), graph.e[0], graph.e[1], device=device)
 
     @staticmethod
     @untraced
     def from_graph_kHop(
-        graph: Any, k: int, only_kHop: bool = False, device: Device = _CPU
+        graph: Any, k: int, only_kHop: bool = False, device: Device = CPU
     ) -> "Hypergraph":
         """Joins each vertex with the ends of its walks of up to k steps, or of exactly k."""
         csr = sources.k_hop(graph, k, only_kHop)
@@ -178,7 +176,7 @@ class Hypergraph(Members, Messages):
 
     @staticmethod
     @untraced
-    def from_bigraph(bigraph: Any, U_as_vertex: bool = True, device: Device = _CPU) -> "Hypergraph":
+    def from_bigraph(bigraph: Any, U_as_vertex: bool = True, device: Device = CPU) -> "Hypergraph":
         """Makes one side of a ``dhg.BiGraph`` the vertices, and the other the hyperedges."""
         num_v, csr = sources.bipartite(bigraph, U_as_vertex)
         return Hypergraph.from_csr(num_v, *csr, device=device)
@@ -249,7 +247,7 @@ class Hypergraph(Members, Messages):
     @untraced
     def clear(self) -> None:
         """Removes all hyperedges, and sets the vertex weights to 1."""
-        self._hold(Groups(self.num_v, {}, self._hyperedges.merge), None)
+        self._hold(Groups(self.num_v, {}, self._hyperedges.merge), None, self.device)
 
     # Deriving. As in dhg, the results are plain Hypergraphs even for a subclass.
 
@@ -262,7 +260,7 @@ class Hypergraph(Members, Messages):
     def drop_hyperedges(self, drop_rate: float, ord: str = "uniform") -> "Hypergraph":
         """A copy that loses each hyperedge with this probability, drawn from ``random``."""
         groups = derive.dropped(self._hyperedges, self._hyperedges.names, drop_rate, ord)
-        return assemble(Hypergraph, groups, self._vertex_weights())
+        return assemble(Hypergraph, groups, self._vertex_weights(), self.device)
 
     @untraced
     def drop_hyperedges_of_group(
@@ -271,7 +269,7 @@ class Hypergraph(Members, Messages):
         """``drop_hyperedges`` that leaves the other groups whole."""
         self._hyperedges.check(group_name)
         groups = derive.dropped(self._hyperedges, [group_name], drop_rate, ord)
-        return assemble(Hypergraph, groups, self._vertex_weights())
+        return assemble(Hypergraph, groups, self._vertex_weights(), self.device)
 
     @untraced
     def subgraph(self, v_list: Any, keep_edges_with_only_one_nodes: bool = True) -> "Hypergraph":
@@ -284,7 +282,9 @@ class Hypergraph(Members, Messages):
             raise ValueError("v_list must name at least one vertex")
         least, weights = 1 if keep_edges_with_only_one_nodes else 2, self._vertex_weights()
         groups = derive.induced(self._hyperedges, vertices, least)
-        return assemble(Hypergraph, groups, None if weights is None else weights[vertices])
+        return assemble(
+            Hypergraph, groups, None if weights is None else weights[vertices], self.device
+        )
 
     # Storing and showing
 
@@ -315,11 +315,15 @@ class Hypergraph(Members, Messages):
         attributes = {key: value for key, value in vars(self).items() if key not in self._derived}
         slots = {name: getattr(self, name) for name in _slots(type(self)) if hasattr(self, name)}
         packed = state.pack(self._hyperedges, self._vertex_weights())
+        if self.device.type != "cpu":
+            # As a tensor, so that torch.load's map_location applies to it.
+            packed["device"] = torch.empty(1, device=self.device)
         return {**packed, "attributes": attributes, "slots": slots}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if state.FORMAT_KEY in stored:
-            self._hold(*state.unpack(stored))
+            device = checked_device(stored["device"].device) if "device" in stored else CPU
+            self._hold(*state.unpack(stored), device)
             vars(self).update(stored["attributes"])
             for name, value in stored["slots"].items():
                 object.__setattr__(self, name, value)
@@ -343,10 +347,12 @@ def _slots(kind: type) -> list[str]:
     return [name for name, value in members if isinstance(value, types.MemberDescriptorType)]
 
 
-def assemble(kind: type[Kind], groups: Groups, v_weight: arrays.Weights | None) -> Kind:
+def assemble(
+    kind: type[Kind], groups: Groups, v_weight: arrays.Weights | None, device: torch.device = CPU
+) -> Kind:
     """A hypergraph that takes over checked contents."""
     hg = kind.__new__(kind)
-    hg._hold(groups, v_weight)
+    hg._hold(groups, v_weight, device)
     return hg
 
 
@@ -363,6 +369,10 @@ def load_structure(file_path: files.FilePath) -> Any:
 def groups_of(hg: Any) -> Groups:
     """The groups of an ``rhgnn.Hypergraph`` or a ``dhg.Hypergraph``, to read only."""
     return hg._hyperedges if isinstance(hg, Hypergraph) else foreign.groups_of(hg)
+
+
+def device_of(hg: Any) -> torch.device:
+    return hg.device if isinstance(hg, Hypergraph) else checked_device(hg.device)
 
 
 def structure_of(hg: Any) -> Structure:

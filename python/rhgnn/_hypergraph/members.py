@@ -11,6 +11,7 @@ from torch import Tensor
 from . import arrays, matrices
 from .groups import Groups, View
 from .matrices import diagonal, edge_degrees, vertex_degrees
+from .placement import CPU, Placement, moved
 from .tracing import untraced
 
 T = TypeVar("T")
@@ -22,26 +23,39 @@ if TYPE_CHECKING:
 
 
 @untraced
-def _kept(cache: dict[str, Any], key: str, build: Callable[[Any], T], source: Any) -> T:
+def _kept(
+    cache: dict[str, Any], key: str, build: Callable[[Any], T], source: Any,
+    device: torch.device = CPU,
+) -> T:  # fmt: skip
     if cache.get(key) is None:
         # What is built during inference may be read again in training.
         with torch.inference_mode(False):
-            cache[key] = build(source)
+            cache[key] = moved(build(source), device)
     return cache[key]
 
 
 def _twins(
-    name: str, doc: str, build: Callable[[View], T], keep: bool = True
+    name: str, doc: str, build: Callable[[View], T], keep: bool | None = True
 ) -> "tuple[Property[T], Callable[[Any, str], T]]":
-    """A property of all hyperedges, and the method that gives the same of one group."""
+    """A property of all hyperedges, and the method that gives the same of one group.
+
+    With ``keep=None`` it is kept only off the CPU, where each copy would wait for the device.
+    """
+
+    def is_kept(device: torch.device) -> bool:
+        return device.type != "cpu" and not torch.compiler.is_compiling() if keep is None else keep
 
     def of_all(self: "Members") -> T:
         view = self._hyperedges.whole()
-        return _kept(self.cache, name, build, view) if keep else build(view)
+        if is_kept(self.device):
+            return _kept(self.cache, name, build, view, self.device)
+        return moved(build(view), self.device)
 
     def of_group(self: "Members", group_name: str) -> T:
         view = self._hyperedges.view(group_name)
-        return _kept(self.group_cache[group_name], name, build, view) if keep else build(view)
+        if is_kept(self.device):
+            return _kept(self.group_cache[group_name], name, build, view, self.device)
+        return moved(build(view), self.device)
 
     of_group.__name__ = of_group.__qualname__ = f"{name}_of_group"
     of_group.__doc__ = f"``{name}`` of the hypergraph that has only this group."
@@ -82,14 +96,12 @@ def _rounded(values: Any) -> list[float]:
     return torch.from_numpy(values).to(torch.get_default_dtype()).tolist()
 
 
-class Members:
+class Members(Placement):
     """The members of Hypergraph that only read it."""
 
     _hyperedges: Groups
     # None is all ones. Once a list has been handed out, edits to it count, as in dhg.
     _v_weight: arrays.Weights | list[float] | None
-    cache: dict[str, Any]
-    group_cache: dict[Any, dict[str, Any]]
 
     @property
     def num_v(self) -> int:
@@ -135,7 +147,7 @@ class Members:
         def build(weights: Any) -> Tensor:
             return diagonal(arrays.weights(weights, self.num_v, "v_weight", "vertex"))
 
-        return _kept(self.cache, "W_v", build, self._v_weight)
+        return _kept(self.cache, "W_v", build, self._v_weight, self.device)
 
     @property
     def vars_for_DL(self) -> list[str]:
@@ -146,17 +158,18 @@ class Members:
 
     def N_e(self, v_idx: int) -> Tensor:
         """The hyperedges of a vertex."""
-        return _edges_of(self._hyperedges.whole(), self.cache, v_idx)
+        return _edges_of(self._hyperedges.whole(), self.cache, v_idx).to(self.device)
 
     def N_e_of_group(self, v_idx: int, group_name: str) -> Tensor:
-        return _edges_of(self._hyperedges.view(group_name), self.group_cache[group_name], v_idx)
+        view = self._hyperedges.view(group_name)
+        return _edges_of(view, self.group_cache[group_name], v_idx).to(self.device)
 
     def N_v(self, e_idx: int) -> Tensor:
         """The distinct vertices of a hyperedge."""
-        return _vertices_of(self._hyperedges.whole(), e_idx)
+        return _vertices_of(self._hyperedges.whole(), e_idx).to(self.device)
 
     def N_v_of_group(self, e_idx: int, group_name: str) -> Tensor:
-        return _vertices_of(self._hyperedges.view(group_name), e_idx)
+        return _vertices_of(self._hyperedges.view(group_name), e_idx).to(self.device)
 
     def nbr_e(self, v_idx: int) -> list[int]:
         """``N_e`` as a list."""
@@ -187,13 +200,13 @@ class Members:
         "v2e_src",
         "Each incidence's vertex. Incidences run by group, vertex and hyperedge.",
         lambda view: view.ends()[0],
-        keep=False,
+        keep=None,
     )
     v2e_dst, v2e_dst_of_group = _twins(
-        "v2e_dst", "Each incidence's hyperedge.", lambda view: view.ends()[1], keep=False
+        "v2e_dst", "Each incidence's hyperedge.", lambda view: view.ends()[1], keep=None
     )
     v2e_weight, v2e_weight_of_group = _twins(
-        "v2e_weight", "Each incidence's entry in H.", View.counts, keep=False
+        "v2e_weight", "Each incidence's entry in H.", View.counts, keep=None
     )
     e2v_src, e2v_src_of_group = v2e_dst, v2e_dst_of_group
     e2v_dst, e2v_dst_of_group = v2e_src, v2e_src_of_group

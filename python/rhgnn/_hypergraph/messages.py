@@ -8,6 +8,7 @@ from torch import Tensor
 from .. import _aggregate
 from .._aggregate import Hop
 from .groups import Groups, View
+from .placement import CPU, Placement
 
 _STEPS = [
     f"{hop}{step}{twin}"
@@ -20,14 +21,14 @@ _STEPS = [
 def _hop(
     view: View, x: Tensor, to_edges: bool, aggr: str, values: Tensor | None, drop_rate: float
 ) -> Tensor:
-    return _aggregate.hop(view.structure, x, to_edges, aggr, view.reordered(values), drop_rate)
+    return _aggregate.hop(view.structure, x, to_edges, aggr, view.reordered(values, x), drop_rate)
 
 
 def _v2e(
     view: View, x: Tensor, aggr: str, values: Tensor | None, e_weight: Tensor | None,
     drop_rate: float,
 ) -> Tensor:  # fmt: skip
-    return _aggregate.v2e(view.structure, x, aggr, view.reordered(values), e_weight, drop_rate)
+    return _aggregate.v2e(view.structure, x, aggr, view.reordered(values, x), e_weight, drop_rate)
 
 
 def _step(
@@ -40,18 +41,21 @@ def _step(
 
 def _v2v(view: View, x: Tensor, first: Hop, e_weight: Tensor | None, second: Hop) -> Tensor:
     if len(view.parts) > 1:
-        first = Hop(first.aggr, view.reordered(first.values), first.drop_rate)
-        second = Hop(second.aggr, view.reordered(second.values), second.drop_rate)
+        first = Hop(first.aggr, view.reordered(first.values, x), first.drop_rate)
+        second = Hop(second.aggr, view.reordered(second.values, x), second.drop_rate)
     return _aggregate.v2v(view.structure, x, first, e_weight, second)
 
 
-class Messages:
+class Messages(Placement):
     """The methods of Hypergraph that take features.
 
     ``aggr`` is ``"mean"``, ``"sum"``, ``"softmax_then_sum"`` or ``"max"``. ``v2e_weight`` and
     ``e2v_weight`` have a value per incidence, in the order of ``v2e_src``. ``drop_rate`` zeroes
     incidences on every call, and rescales nothing. An ``_of_group`` method acts as if the
     hypergraph had only that group.
+
+    As in dhg, smoothing moves features from the CPU to the hypergraph's device, and the other
+    methods move the hypergraph to the features'.
     """
 
     _hyperedges: Groups
@@ -62,40 +66,54 @@ class Messages:
         super().__init_subclass__(**kwargs)
         cls._has_own_steps = any(getattr(cls, s) is not getattr(Messages, s) for s in _STEPS)
 
+    def _whole_for(self, X: Tensor) -> View:
+        self._follow(X)
+        return self._hyperedges.whole()
+
+    def _group_for(self, group_name: str, X: Tensor) -> View:
+        self._follow(X)
+        return self._hyperedges.view(group_name)
+
+    def _fetched(self, X: Tensor) -> Tensor:
+        stays = self.device is CPU or not isinstance(X, Tensor) or not X.is_cpu
+        return X if stays else X.to(self.device)
+
     def smoothing(self, X: Tensor, L: Tensor, lamb: float) -> Tensor:
         """X + lamb · L X."""
         return X + lamb * torch.sparse.mm(L.to(X.dtype), X)
 
     def smoothing_with_HGNN(self, X: Tensor, drop_rate: float = 0.0) -> Tensor:
         """Dv^-½ H W De^-1 Hᵀ Dv^-½ X."""
-        return _aggregate.smooth(self._hyperedges.whole().structure, X, drop_rate)
+        return _aggregate.smooth(self._hyperedges.whole().structure, self._fetched(X), drop_rate)
 
     def smoothing_with_HGNN_of_group(
         self, group_name: str, X: Tensor, drop_rate: float = 0.0
     ) -> Tensor:
-        return _aggregate.smooth(self._hyperedges.view(group_name).structure, X, drop_rate)
+        return _aggregate.smooth(
+            self._hyperedges.view(group_name).structure, self._fetched(X), drop_rate
+        )
 
     def v2e_aggregation(
         self, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
         drop_rate: float = 0.0,
     ) -> Tensor:  # fmt: skip
         """Aggregates vertices into hyperedges."""
-        return _hop(self._hyperedges.whole(), X, True, aggr, v2e_weight, drop_rate)
+        return _hop(self._whole_for(X), X, True, aggr, v2e_weight, drop_rate)
 
     def v2e_aggregation_of_group(
         self, group_name: str, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
         drop_rate: float = 0.0,
     ) -> Tensor:  # fmt: skip
-        return _hop(self._hyperedges.view(group_name), X, True, aggr, v2e_weight, drop_rate)
+        return _hop(self._group_for(group_name, X), X, True, aggr, v2e_weight, drop_rate)
 
     def v2e_update(self, X: Tensor, e_weight: Tensor | None = None) -> Tensor:
         """Multiplies by the given hyperedge weights, or by the stored ones."""
-        return _aggregate.weigh(self._hyperedges.whole().structure, X, e_weight)
+        return _aggregate.weigh(self._whole_for(X).structure, X, e_weight)
 
     def v2e_update_of_group(
         self, group_name: str, X: Tensor, e_weight: Tensor | None = None
     ) -> Tensor:
-        return _aggregate.weigh(self._hyperedges.view(group_name).structure, X, e_weight)
+        return _aggregate.weigh(self._group_for(group_name, X).structure, X, e_weight)
 
     def v2e(
         self, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
@@ -105,7 +123,7 @@ class Messages:
         if self._has_own_steps:
             y = self.v2e_aggregation(X, aggr, v2e_weight, drop_rate=drop_rate)
             return self.v2e_update(y, e_weight)
-        return _v2e(self._hyperedges.whole(), X, aggr, v2e_weight, e_weight, drop_rate)
+        return _v2e(self._whole_for(X), X, aggr, v2e_weight, e_weight, drop_rate)
 
     def v2e_of_group(
         self, group_name: str, X: Tensor, aggr: str = "mean", v2e_weight: Tensor | None = None,
@@ -114,20 +132,20 @@ class Messages:
         if self._has_own_steps:
             y = self.v2e_aggregation_of_group(group_name, X, aggr, v2e_weight, drop_rate=drop_rate)
             return self.v2e_update_of_group(group_name, y, e_weight)
-        return _v2e(self._hyperedges.view(group_name), X, aggr, v2e_weight, e_weight, drop_rate)
+        return _v2e(self._group_for(group_name, X), X, aggr, v2e_weight, e_weight, drop_rate)
 
     def e2v_aggregation(
         self, X: Tensor, aggr: str = "mean", e2v_weight: Tensor | None = None,
         drop_rate: float = 0.0,
     ) -> Tensor:  # fmt: skip
         """Aggregates hyperedges into vertices."""
-        return _hop(self._hyperedges.whole(), X, False, aggr, e2v_weight, drop_rate)
+        return _hop(self._whole_for(X), X, False, aggr, e2v_weight, drop_rate)
 
     def e2v_aggregation_of_group(
         self, group_name: str, X: Tensor, aggr: str = "mean", e2v_weight: Tensor | None = None,
         drop_rate: float = 0.0,
     ) -> Tensor:  # fmt: skip
-        return _hop(self._hyperedges.view(group_name), X, False, aggr, e2v_weight, drop_rate)
+        return _hop(self._group_for(group_name, X), X, False, aggr, e2v_weight, drop_rate)
 
     def e2v_update(self, X: Tensor) -> Tensor:
         """Returns X."""
@@ -163,7 +181,7 @@ class Messages:
         if self._has_own_steps:
             y = self.v2e(X, first.aggr, v2e_weight, e_weight, drop_rate=first.drop_rate)
             return self.e2v(y, second.aggr, e2v_weight, drop_rate=second.drop_rate)
-        return _v2v(self._hyperedges.whole(), X, first, e_weight, second)
+        return _v2v(self._whole_for(X), X, first, e_weight, second)
 
     def v2v_of_group(
         self, group_name: str, X: Tensor, aggr: str = "mean", drop_rate: float = 0.0,
@@ -181,4 +199,4 @@ class Messages:
             return self.e2v_of_group(
                 group_name, y, second.aggr, e2v_weight, drop_rate=second.drop_rate
             )
-        return _v2v(self._hyperedges.view(group_name), X, first, e_weight, second)
+        return _v2v(self._group_for(group_name, X), X, first, e_weight, second)

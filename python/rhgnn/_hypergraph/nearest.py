@@ -23,12 +23,12 @@ def _points(features: Any) -> torch.Tensor:
         features = torch.from_numpy(table.astype(np.float64))
     if features.dim() != 2:
         raise ValueError(f"the features must have 2 dimensions, not shape {tuple(features.shape)}")
-    if not features.is_cpu:
-        raise ValueError(f"the features are on device {features.device}, but rhgnn runs on the CPU")
+    if features.is_meta:
+        raise ValueError("the features are on device meta, where they have no values to compare")
     if features.is_complex():
         raise TypeError(f"the features must be real numbers, not {features.dtype}")
     single = features.is_floating_point() and features.element_size() <= 4 and _float32_is_exact()
-    points = features.detach().to_dense().to(torch.float32 if single else torch.float64)
+    points = features.detach().cpu().to_dense().to(torch.float32 if single else torch.float64)
     return points.contiguous()
 
 

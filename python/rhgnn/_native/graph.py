@@ -38,6 +38,8 @@ class Graph(Handle):
         self.uses = 0
         self.differentiated = False
         self._scratch: dict[tuple[int, ...], int] = {}
+        # What has been copied to devices other than the CPU.
+        self.on_devices: dict[Any, Any] = {}
         _live.add(id(self))
 
     # The defaults outlive this module's globals at interpreter exit.

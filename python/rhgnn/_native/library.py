@@ -18,6 +18,7 @@ _SIGNATURES = {
     "free": "p",
     "release": "p",
     "start": "ppp",
+    "go_version": "p",
     "normalise": "iiiipppp",
     "from_pairs": "iiipppp",
     "merge": "iiipppp",
@@ -50,6 +51,14 @@ _SIGNATURES = {
     "read_links": "pppp",
 }
 _TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
+
+
+class DriverError(RuntimeError):
+    """The CUDA driver refused a call."""
+
+
+# By the letter that starts a message of Go's.
+_ERRORS = {"V": ValueError, "D": DriverError, "M": torch.OutOfMemoryError}
 
 
 def declare(**signatures: str) -> None:
@@ -85,7 +94,7 @@ class Library:
         message = (self._exports.get(name) or self._bind(name))(*args)
         if message:
             text = self.take_text(message)
-            raise (ValueError if text[0] == "V" else RuntimeError)(text[1:])
+            raise _ERRORS.get(text[0], RuntimeError)(text[1:])
 
     def ask(self, name: str, *args: Any) -> int:
         """Calls an export whose last argument receives an integer."""

@@ -31,11 +31,12 @@ def _extremes(scores: Tensor, *args: Any) -> Tensor:
     return out
 
 
-# The position in each hyperedge of its highest-scoring member, over that of its lowest.
+# The position in each hyperedge of its highest-scoring member, over that of its lowest. The
+# result is on the CPU, wherever the scores are.
 extremes = define(
     f"extremes(Tensor scores, {SCHEMA}) -> Tensor",
     _extremes,
-    lambda scores, *graph: scores.new_empty(2, graph[4], dtype=torch.int32),
+    lambda scores, *graph: scores.new_empty(2, graph[4], dtype=torch.int32, device="cpu"),
 )
 
 
@@ -59,12 +60,16 @@ class _Matrix:
         self.values = torch.from_numpy(values)
 
 
-def _smooth_links(x: Tensor, chosen: Tensor, rule: int, *args: Any) -> Tensor:
-    graph = resolve(*args)
+def matrix_of(graph: Graph, chosen: Tensor, rule: int) -> _Matrix:
     storage: Any = chosen.untyped_storage()
     kept = getattr(storage, "_rhgnn_links", None)
     if not (kept and kept.graph is graph and kept.rule == rule and kept.chosen.equal(chosen)):
         kept = storage._rhgnn_links = _Matrix(graph, chosen, rule)
+    return kept
+
+
+def _smooth_links(x: Tensor, chosen: Tensor, rule: int, *args: Any) -> Tensor:
+    kept = matrix_of(resolve(*args), chosen, rule)
     return weighted_sum(x.detach(), kept.values.to(x.dtype), False, *kept.structure.args)
 
 

@@ -1,5 +1,6 @@
 """Registers ops with torch.library, and holds what their kernels have in common."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +23,23 @@ def _special_keys() -> int:
     return ~keys.raw_repr()
 
 
+def _cuda_keys() -> int:
+    """The dispatch keys that an ordinary CUDA tensor has, beyond those of a CPU tensor."""
+    key, key_set = torch._C.DispatchKey, torch._C.DispatchKeySet
+    return (key_set(key.CUDA) | key_set(key.AutocastCUDA)).raw_repr()
+
+
 _SPECIAL_KEYS = _special_keys()
+_SPECIAL_ON_CUDA = _SPECIAL_KEYS & ~_cuda_keys()
+# Inductor must not capture the ops: a replay would keep the seed and the plan of its capture.
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
+
+
+@functools.cache
+def _device_kernel(name: str) -> Callable[..., Any]:
+    from .._device import ops
+
+    return getattr(ops, name)
 
 
 def define(
@@ -35,10 +52,16 @@ def define(
     """Registers an op, and returns the function that calls it.
 
     The dispatcher costs more than a small aggregation does. So where it would only pass plain CPU
-    tensors through, the function calls the same kernel and gradient itself.
+    or CUDA tensors through, the function calls the same kernel and gradient itself. ``kernel`` is
+    the CPU's; on any other device, the function of the op's name in ``_device.ops`` runs.
     """
     name = schema.partition("(")[0]
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+
+    def on_device(*args: Any) -> Any:
+        return _device_kernel(name)(*args)
+
+    _library.define(schema, tags=_TAGS)
+    _library.impl(name, on_device, "CompositeExplicitAutograd")
     for key in _BACKENDS:
         _library.impl(name, kernel, key)
     torch.library.register_fake(f"rhgnn::{name}", fake, lib=_library)
@@ -49,17 +72,19 @@ def define(
     op = getattr(torch.ops.rhgnn, name).default
     # The tensors that users' data can be in come first.
     tensors = sum(1 for _ in itertools.takewhile(_holds_data, op._schema.arguments))
-
-    def forward(ctx: Any, *args: Any) -> Any:
-        output = kernel(*args)
-        if setup is not None:
-            setup(ctx, args, output)
-        return output
-
-    methods = {"forward": staticmethod(forward), "backward": backward}
-    function: Any = type(
-        f"Rhgnn{name.title().replace('_', '')}", (torch.autograd.Function,), methods
+    function, device_function = (
+        _function(name, each, setup, backward) for each in (kernel, on_device)
     )
+
+    def call_off_cpu(args: tuple[Any, ...], tracked: bool) -> Any:
+        for tensor in args[:tensors]:
+            if tensor is not None:
+                if torch._C._dispatch_keys(tensor).raw_repr() & _SPECIAL_ON_CUDA:
+                    return op(*args)
+                tracked = tracked or (tensor.requires_grad and torch.is_grad_enabled())
+        if tracked and backward is not None:
+            return device_function.apply(*args)
+        return on_device(*args)
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -73,11 +98,27 @@ def define(
         for tensor in args[:tensors]:
             if tensor is not None:
                 if torch._C._dispatch_keys(tensor).raw_repr() & _SPECIAL_KEYS:
-                    return op(*args)
+                    return call_off_cpu(args, tracked)
                 tracked = tracked or (tensor.requires_grad and torch.is_grad_enabled())
         return function.apply(*args) if tracked and backward is not None else kernel(*args)
 
     return call
+
+
+def _function(
+    name: str,
+    kernel: Callable[..., Any],
+    setup: Callable[..., None] | None,
+    backward: Callable[..., Any] | None,
+) -> Any:
+    def forward(ctx: Any, *args: Any) -> Any:
+        output = kernel(*args)
+        if setup is not None:
+            setup(ctx, args, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": backward}
+    return type(f"Rhgnn{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
 
 
 def _holds_data(argument: Any) -> bool:

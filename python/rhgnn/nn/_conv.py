@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _fused
-from .._aggregate import check_features, narrowed, widened
+from .._aggregate import check_device, check_features, narrowed, widened
 from .._hypergraph.hypergraph import structure_of
 from .._ops import maps
 from ._overrides import HOPS, is_overridden
@@ -43,6 +43,7 @@ def initial_features(x: Tensor, x0: Tensor | None) -> Tensor:
     """The dense features that a deep model's layers restart from."""
     if x0 is not None:
         check_features(x0, x.shape[0], "vertices")
+        check_device(x0, x, "X0")
         if x0.shape[1] != x.shape[1]:
             raise ValueError(f"X0 has {x0.shape[1]} columns, but X has {x.shape[1]}")
     x0 = x if x0 is None else x0

@@ -3,7 +3,7 @@ from torch import Tensor, nn
 
 from .._aggregate import check_features, inverse, narrowed, widened
 from .._hypergraph.hypergraph import Hypergraph, structure_of
-from .._ops.weighted import ends
+from .._ops.resident import ends_beside
 from ._conv import Layer, initial_features
 from ._perceptron import Perceptron
 from ._sets import checked_aggr, pool, sizes
@@ -62,7 +62,7 @@ class EDHNNConv(Layer):
         y = pool(structure, self.encode(X), True, self.aggr)
 
         # A, B and C are linear, so only the activation needs a row for each incidence.
-        vertices, edges = ends(*structure.args)
+        vertices, edges = ends_beside(X, structure.args)
         own = widened(project(self.message_vertex, X))
         hidden = own.index_select(0, vertices)
         hidden += widened(project(self.message_edge, y)).index_select(0, edges)

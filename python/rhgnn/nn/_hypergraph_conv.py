@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from .. import _fused
 from .._aggregate import (
+    check_device,
     check_features,
     inverse,
     linear,
@@ -16,6 +17,7 @@ from .._aggregate import (
 )
 from .._hypergraph.hypergraph import Hypergraph, structure_of
 from .._ops import maps
+from .._ops.resident import beside
 from .._ops.softmax import attend
 from .._ops.weighted import spread, totals, weighted_sum
 from .._structure import Structure, from_index
@@ -49,6 +51,8 @@ class LazyGlorotLinear(nn.LazyLinear):
 def structure_for(x: Tensor, hyperedges: Tensor | Hypergraph, num_edges: int | None) -> Structure:
     if isinstance(hyperedges, Tensor):
         check_matrix(x)
+        if not hyperedges.is_cpu:
+            check_device(hyperedges, x, "hyperedge_index")
         return from_index(hyperedges, x.shape[0], num_edges)
     structure = structure_of(hyperedges)
     check_features(x, structure.num_v, "vertices")
@@ -189,12 +193,13 @@ class HypergraphConv(nn.Module):
             weights = _per_hyperedge(weights, "hyperedge_weight", hyperedge_index, num_e)
             weights = per_item(weights, num_e, "hyperedge_weight", "hyperedges", wide)
         elif structure.weights is not None:
-            weights = structure.weights.to(wide.dtype)
+            weights = beside(wide, structure.weights)
         else:
             weights = wide.new_ones(num_e)
         if attr is not None:
             attr = _per_hyperedge(attr, "hyperedge_attr", hyperedge_index, num_e)
             check_features(attr, num_e, "hyperedges")
+            check_device(attr, x, "hyperedge_attr")
         out = self._propagate(wide, structure, weights, attr)
         return narrowed(out if self.bias is None else out + self.bias, z)
 

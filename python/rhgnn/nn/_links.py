@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._aggregate import check_features, narrowed, widened
+from .._aggregate import check_features, narrowed, widened, without_autocast
 from .._hypergraph.hypergraph import Hypergraph, structure_of
 from .._ops import links
+from .._ops.resident import beside
 from .._ops.weighted import weighted_sum
 from .._structure import Structure, from_index
 from ._overrides import is_overridden
@@ -25,7 +26,7 @@ def hyperedges_of(hg: Any) -> Structure:
 
 def draw_direction(x: Tensor) -> Tensor:
     """The random vector along which rows are compared. It is the same draw as dhg's."""
-    return torch.rand((x.shape[1], 1), device="cpu")
+    return torch.rand((x.shape[1], 1), device=x.device)
 
 
 class LinkedGraph:
@@ -35,7 +36,7 @@ class LinkedGraph:
         check_features(x, structure.num_v, "vertices")
         x = x.detach() if x.dtype == torch.float64 else x.detach().float()
         # Rounded scores would tie.
-        with torch.autocast("cpu", enabled=False):
+        with without_autocast(x):
             scores = (x @ draw_direction(x).to(x.dtype)).squeeze(1)
         self.structure, self.extremes = structure, links.extremes(scores, *structure.args)
         self.rule = links.EXTREMES
@@ -75,4 +76,4 @@ def smooth(graph: Any, x: Tensor) -> Tensor:
             structure = from_index(matrix.indices().clone(), graph.num_v, graph.num_v)
             kept = _converted[graph] = graph.L_GCN, structure, matrix.values().clone()
     wide = widened(x)
-    return narrowed(weighted_sum(wide, kept[2].to(wide.dtype), False, *kept[1].args), x)
+    return narrowed(weighted_sum(wide, beside(wide, kept[2]), False, *kept[1].args), x)

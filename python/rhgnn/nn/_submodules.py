@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from .. import _fused
-from .._aggregate import FULL_PRECISION, check_rate, widened
+from .._aggregate import FULL_PRECISION, check_device, check_rate, widened, without_autocast
 from .._config import settings
 
 
@@ -33,14 +33,21 @@ def _is_stock_linear(linear: nn.Module) -> bool:
     return is_fusable(linear, kind if from_pyg else nn.Linear) and not linear._modules
 
 
+def _is_autocast(x: Tensor) -> bool:
+    if x.is_cpu:
+        return torch.is_autocast_enabled("cpu")
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
 def can_project(linear: nn.Module, x: Tensor) -> bool:
     """Whether our own product may stand in for ``linear(x)``. It raises if neither could run."""
-    if not _is_stock_linear(linear) or torch.is_autocast_enabled("cpu"):
+    if not _is_stock_linear(linear):
         return False
     weight = linear.weight
     assert isinstance(weight, Tensor)
-    if not weight.is_cpu:
-        raise ValueError(f"the layer is on device {weight.device}, but rhgnn runs on the CPU")
+    check_device(weight, x, "the layer")
+    if _is_autocast(x):
+        return False
     if x.dtype != weight.dtype:
         raise TypeError(f"the features have dtype {x.dtype}, but the layer has {weight.dtype}")
     if x.shape[1] != weight.shape[1]:
@@ -57,9 +64,9 @@ def project(linear: nn.Linear, x: Tensor) -> Tensor:
     if x.layout == torch.strided or x.dtype == torch.float64 or not _is_stock_linear(linear):
         return linear(x)
     # Torch lacks some of the sparse products in half precision.
-    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+    dtype = torch.get_autocast_dtype(x.device.type) if _is_autocast(x) else x.dtype
     bias = None if linear.bias is None else linear.bias.float()
-    with torch.autocast("cpu", enabled=False):
+    with without_autocast(x):
         return _fused.projected(x.float(), linear.weight.float(), bias).to(dtype)
 
 
@@ -85,7 +92,7 @@ def drop(dropout: nn.Dropout, x: Tensor) -> Tensor:
         return torch.sparse_coo_tensor(
             x.indices(), values, x.shape, check_invariants=False, is_coalesced=True
         )
-    if is_stock(dropout, nn.Dropout) and x.dim() == 2 and x.is_cpu and x.is_floating_point():
+    if is_stock(dropout, nn.Dropout) and x.dim() == 2 and x.is_floating_point():
         return _fused.end(x, _fused.Ending(rate=rate_of(dropout)))
     return dropout(x)
 

@@ -6,8 +6,9 @@ from .._aggregate import check_features, linear, narrowed, widened
 from .._hypergraph.hypergraph import Hypergraph, structure_of
 from .._ops import maps
 from .._ops.registry import draw_seed
+from .._ops.resident import ends_beside
 from .._ops.softmax import attend, softmax
-from .._ops.weighted import ends, weighted_sum
+from .._ops.weighted import weighted_sum
 from .._structure import Args
 from ._conv import checked_variant
 from ._overrides import HOPS, is_overridden
@@ -87,7 +88,7 @@ class UniGATConv(nn.Module):
             low, high = _CLAMP if self.variant == "dhg" else (None, None)
             slope, rate = self.atten_act.negative_slope, rate_of(self.atten_dropout)
             return attend(vertex, edge, False, slope, low, high, rate, draw_seed(rate), *graph)[0]
-        vertices, edges = ends(*graph)
+        vertices, edges = ends_beside(vertex, graph)
         return softmax(self._scores((edge[edges] + vertex[vertices]).unsqueeze(1)), False, *graph)
 
     def _scores(self, sums: Tensor) -> Tensor:

@@ -38,9 +38,10 @@ class UniGCNConv(Conv):
 
 def _through_methods(z: Tensor, hg: Any) -> Tensor:
     """The aggregation, made of the public members that a subclass may have changed."""
+    y = hg.v2e(z, aggr="mean")  # first, as it moves the hypergraph to z's device
     degrees = hg.D_v._values()[hg.v2e_src]
     zeros = degrees.new_zeros(hg.num_e)
     totals = zeros.index_add(0, hg.v2e_dst, degrees)
     counts = zeros.index_add(0, hg.v2e_dst, (degrees != 0).to(degrees.dtype))
-    y = hg.v2e(z, aggr="mean") * (counts * inverse(totals)).sqrt().unsqueeze(1).to(z.dtype)
+    y = y * (counts * inverse(totals)).sqrt().unsqueeze(1).to(z.dtype)
     return hg.e2v(y, aggr="sum") * hg.D_v_neg_1_2._values().unsqueeze(1).to(z.dtype)

@@ -1,0 +1,54 @@
+"""A Hypergraph's device, which is where its matrices and vectors are handed out.
+
+The hyperedges themselves stay on the CPU, where plans are made. Aggregations run where their
+features are, and copy to that device what they need.
+"""
+
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Device = torch.device | str | int
+T = TypeVar("T")
+
+CPU = torch.device("cpu")
+
+
+def checked_device(device: Device | None) -> torch.device:
+    """The device as its tensors name it, such as cuda:0 for "cuda"."""
+    if device is CPU or device is None:
+        return CPU
+    try:
+        found = torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(f"a hypergraph cannot move to device {device}: {cause}") from None
+    return CPU if found.type == "cpu" else found
+
+
+def moved(value: T, device: torch.device) -> T:
+    anything: Any = value
+    return anything.to(device) if isinstance(value, Tensor) else value
+
+
+class Placement:
+    device: torch.device
+    cache: dict[str, Any]
+    group_cache: dict[Any, dict[str, Any]]
+
+    def _move(self, device: torch.device) -> None:
+        """If the device runs out of memory, nothing has moved."""
+        caches = [self.cache, *self.group_cache.values()]
+        # What is moved during inference may be read again in training.
+        with torch.inference_mode(False):
+            copies = [{key: moved(value, device) for key, value in c.items()} for c in caches]
+        for cache, copy in zip(caches, copies, strict=True):
+            cache.update(copy)
+        self.device = device
+
+    def _follow(self, x: Any) -> None:
+        if not isinstance(x, Tensor) or (x.is_cpu and self.device is CPU):
+            return
+        if not torch.compiler.is_compiling() and x.device != self.device:
+            self._move(CPU if x.is_cpu else x.device)

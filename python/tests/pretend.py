@@ -1,0 +1,78 @@
+"""A second device on a machine that has none: tensors that say "meta", with values on the CPU.
+
+It refuses what CUDA refuses, which is mixing devices, and records what would make CUDA wait.
+"""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from rhgnn._device import ops
+
+DEVICE, CPU = torch.device("meta"), torch.device("cpu")
+aten = torch.ops.aten
+_READS = (aten._local_scalar_dense, aten.equal, aten.nonzero, aten.is_nonzero)
+_MAY_MIX = (aten.copy_, aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+_ON_HOST = ("members", "indptr", "weights", "seed", "extremes", "constant")
+
+
+class Elsewhere(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, values):
+        layout = values.shape, values.stride(), values.storage_offset()
+        tensor = cls._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)
+        tensor.held = values
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        raise RuntimeError("this tensor has outlived its Pretence")
+
+
+def _is_host_array(value):
+    return isinstance(value, torch.Tensor) and not isinstance(value, Elsewhere) and value.dim() > 0
+
+
+def _unwrapped(value):
+    if isinstance(value, torch.device) and value == DEVICE:
+        return CPU
+    return value.held if isinstance(value, Elsewhere) else value
+
+
+class Pretence(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.waits = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        leaves, target = tree_leaves((args, kwargs)), kwargs.get("device")
+        away = any(isinstance(leaf, Elsewhere) for leaf in leaves)
+        if not away and target != DEVICE:
+            return func(*args, **kwargs)
+        plain, options = tree_map(_unwrapped, (args, kwargs))
+        if func.namespace == "rhgnn":
+            return self._run_op(func, args, plain)
+        mixed = any(map(_is_host_array, leaves))
+        if mixed and away and func.overloadpacket not in _MAY_MIX:
+            raise RuntimeError(f"{func} expected all tensors to be on the same device")
+        if mixed or target == CPU or func.overloadpacket in _READS:
+            self.waits.append(str(func))
+        result = func(*plain, **options)
+        if target == CPU or (func is aten.copy_.default and not isinstance(args[0], Elsewhere)):
+            return result
+        result = tree_map_only(torch.Tensor, Elsewhere, result)
+        return return_and_correct_aliasing(func, args, kwargs, result)
+
+    def _run_op(self, func, args, plain):
+        name = func.overloadpacket.__name__
+        for argument, value in zip(func._schema.arguments, args, strict=True):
+            if argument.name not in _ON_HOST and _is_host_array(value):
+                raise RuntimeError(f"{name} got its {argument.name} on the CPU")
+        result = getattr(ops, name)(*plain)
+        if name == "extremes":
+            self.waits.append(name)
+            return result
+        return tree_map_only(torch.Tensor, Elsewhere, result)
