@@ -84,7 +84,7 @@ def save(path, contents):
         with zipfile.ZipFile(path, "w") as archive:
             parts = (part.partition(b"=") for part in contents.split(b"@@"))
             for key, _, array in parts:
-                archive.writestr(f"{key[:30].decode('ascii', 'ignore')}.npy", array)
+                archive.writestr(f"{ascii(key[:30])[2:-1]}.npy", array)
         return
     if path.name == "a-nverts.txt":
         contents, _, rest = contents.partition(b"@")

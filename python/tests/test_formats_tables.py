@@ -53,7 +53,7 @@ def classes(dataset):
         (BODY, None),
         (LABELS + "NA,\nmilk,dairy\n", None),
         ("Aisle,Product\nfilm,007\ndairy,milk\ndairy,ice cream\n", None),
-        (",item,aisle\n0,007,film\n1,milk,dairy\n2,ice cream,dairy\n", "not 1"),
+        (",item,aisle\n0,007,film\n1,milk,dairy\n2,ice cream,dairy\n", "not column 1"),
         ("thing,aisle\n" + BODY, "taken as the header"),
         ("Aisles\nMade:,today\n\nthing,aisle\n" + BODY, "header"),
         ("Aisles\n\n" + LABELS, "1 row above the header"),

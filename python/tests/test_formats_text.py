@@ -10,6 +10,7 @@ import warnings
 import zipfile
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from rhgnn._data import FileError, limits, read
@@ -102,6 +103,16 @@ def test_any_way_of_saving_gives_the_clean_result(load, save):
         ("a.csv", "list,track,date\n" + BODY.replace("\n", ",May\n"), "header|Not used: 'date'"),
         ("a.csv", '"' + ROWS.replace("\n", '"\n"')[:-1], "one cell, which is split at ','"),
         ("a.csv", "# Exported: today\n" + ROWS, "1 row at the top"),
+        ("a.txt", BODY.replace(",", "\t"), "hyperedges come from column 1"),
+        ("a.csv", "basket,item,item,item\n" + NAMED.replace("007,milk", "milk,007"), None),
+        ("a.csv", "basket,item\n1,milk\n,café\n2,NA\n,007\n,milk\n3,ice cream\n,café", "merged"),
+        ("a.csv", "milk,café,-,-\nNA,007,milk,-\nice cream,café,-,-", "'-' is taken to fill"),
+        ("a.csv", "first,second,third\n" + ROWS * 9, "taken as the header"),
+        (
+            "a.csv",
+            "".join(f"{'x' * (k + 1)},{r}\n" for k, r in enumerate(ROWS.splitlines() * 9)),
+            "name",
+        ),
         ("a.csv", "My baskets\n\n" + ROWS, "1 row at the top"),
         ("a.txt", '# by me\nmilk café\nNA 007 milk\n"ice cream" café\n', None),
     ],
@@ -121,6 +132,7 @@ def test_layouts_of_baskets(load, name, text, warning):
         ("a.csv", "1;2;3\n2;4;\n3;4;5\n", None),
         ("a.csv", "edge,node\n7,1.0\n7,2.0\n7,3.0\n8,2.0\n8,4.0\n9,3.0\n9,4.0\n9,5\n", None),
         ("a.hgr", HGR.replace(" ", "\xa0"), None),
+        ("a.csv", "0,1,2\n" + "1,2,3.0\n2,4,\n3,4,5.0\n" * 9, "taken as the header"),
         ("a.dat", MTX.upper(), None),
         ("a.hgr", "% a circuit\n3 5 11\n2 1 2 3\n1 2 4\n1 3 4 5\n" + "1\n" * 5, None),
     ],
@@ -196,6 +208,8 @@ def test_equal_hyperedges_merge_under_the_first_name(load):
         ("a.csv", TABLE + 'b3,"tea\nb3,rice"\n', "line break"),
         ("a.csv", TABLE + "b3,4.00638E+12\n", "rounded"),
         ("a.csv", "first,second,third\n" + ROWS, "line 1: is read as a hyperedge"),
+        ("a.txt", "".join(f"{k} {k + 1} {k + 2}\n" for k in range(9)), "its number"),
+        ("a.txt", "2 5 6\n3 5 7 8\n" * 4, "may be its size"),
         ("a.txt", "1 5\n1 6\n2 6\n", "--format table"),
         ("a.txt", "4 5\n1 2 3\n2 4\n3 4 5\n1 5\n", "--format hgr"),
         ("a.mtx", BANNER.replace("pattern", "real") + "1 1 1\n1 1 0\n", "values.*1 stored zero"),
@@ -241,6 +255,8 @@ HUGE = {"descr": "<i8", "fortran_order": False, "shape": (10**12,)}
         ("a.csv", TABLE.encode() + b"b3,t\xffa", "line 9: is not UTF-8"),
         ("a.csv", "basket,tea,milk\n1,1,0\n2,1,1\n", "matrix of flags"),
         ("a.csv", "edge,node,edge_weight\n1,a,2\n1,b,3\n", "line 2: .*another weight"),
+        ("a.txt", "1 0 1\n0 1 1\n", "matrix of flags"),
+        ("a.txt", "[[1, 2], [2, 3]]", "list of lists"),
         ("a.xlsx", b"PK\x03\x04" + bytes(40), "Save the sheet as CSV"),
         ("a.csv.gz", gzip.compress(TABLE.encode())[:-9], "damaged gzip"),
         ("a.txt", "1,2,x3\n2,4\n3,4,5\n", "line 1: 'x3'"),
@@ -272,6 +288,13 @@ def test_a_damaged_file_gets_its_name_and_line(load, tmp_path, name, contents, c
         load(name, contents)
     assert str(caught.value).startswith(str(tmp_path))
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_parquet_may_hold_lists(tmp_path):
+    lists = [sorted(basket) for basket in BASKETS]
+    for columns in ({"things": lists}, {"items": lists, "basket": [1, 2, 3]}):
+        pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
+        assert members(read(tmp_path / "a.parquet")) == BASKETS
 
 
 def test_a_pair_must_agree(load, tmp_path):

@@ -24,13 +24,12 @@ def from_pairs(
     path: FilePath, vertices: Index, edges: Index, vertex_names: Names, num_e: int, **more: Any
 ) -> Dataset:
     """Like `from_rows`, for incidences in any order."""
-    csr: tuple[Index, Index]
     if (edges[1:] >= edges[:-1]).all():
-        csr = edges.searchsorted(np.arange(num_e + 1, dtype=edges.dtype)), vertices
-    else:
-        csr = _abandonable(
-            len(edges), lambda: arrays.from_pairs(len(vertex_names), num_e, vertices, edges)
-        )
+        indptr, indices = edges.searchsorted(np.arange(num_e + 1, dtype=edges.dtype)), vertices
+        return from_rows(path, indptr, indices, vertex_names, **more)
+    csr = _abandonable(
+        len(edges), lambda: arrays.from_pairs(len(vertex_names), num_e, vertices, edges)
+    )
     return from_rows(path, *csr, vertex_names, **more)
 
 

@@ -37,6 +37,10 @@ def split(source: Source, text: bytearray, options: Options, spaces: bool) -> ce
     if plain:
         comments = cells.ALL_COMMENTS if numeric else cells.SPACED_COMMENTS
         lines = data if numeric else [line for line in lines if not re.match(r"[#%](\s|$)", line)]
+    if data and re.match(r"\[\s*\[", "".join(data[:2])):
+        raise source.error(
+            "is a list of lists. Put each hyperedge on a line, or use rhgnn.Hypergraph"
+        )
     if data and all(re.fullmatch(r"[\[({][^\[\](){}]*[\])}],?", line) for line in data[:100]):
         text = text.translate(_BRACKETS)  # lists as Python prints them
     if separator is None and numeric and not any(re.search("[\t;,|]", line) for line in body):

@@ -10,7 +10,6 @@ from . import dialect, headers, join, limits, names, npy, numbers
 from .cells import Cells, Index, Sheet
 from .dataset import Dataset
 from .errors import counted, option, quote, some
-from .labels import MISSING
 from .options import Options
 from .parquet import ParquetTable, is_parquet
 from .source import Source
@@ -169,7 +168,9 @@ def _settle(table: Table, column: int, rows: Index, values: Index, options: Opti
     codes, texts = names.number_strings(cells)
     keys = [text.strip().casefold() for text in texts]
     values[places] = np.array([*(_TRUTH.get(key, np.nan) for key in keys), np.nan])[codes]
-    bad = np.array([*(key not in _TRUTH and key not in MISSING for key in keys), False])[codes]
+    bad = np.array([*(key not in _TRUTH and key not in names.MISSING for key in keys), False])[
+        codes
+    ]
     if not bad.any():
         return not np.isnan(values).all()
     if len(places) == len(values) and options.feature_columns is None:

@@ -1,13 +1,14 @@
 """What the words of a header say about their columns."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
 
-from .errors import FileError, FilePath, option, quote, some
+from .errors import FileError, FilePath, option, quote
 from .options import Column
 
-Words = Sequence[str]  # each a set of equally good words, the best set first
+Words = tuple[str, ...]  # each a set of equally good words, the best set first
 
 EDGE = (
     "hyperedge edge hedge net simplex",
@@ -30,18 +31,21 @@ WEIGHT = ("hyperedgeweight edgeweight",)
 _ENDINGS = ("", "id", "ids", "no", "nr", "num", "number", "code", "key", "name", "s", "description")
 
 
+@functools.lru_cache(1024)
 def key(text: str) -> str:
     """A header without its case, spacing and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text[:200]).casefold())
 
 
+@functools.lru_cache(1024)
 def _rank(text: str, words: Words) -> tuple[int, int] | None:
     plain = key(text)
     for place, ending in enumerate(_ENDINGS):
-        stems = {plain.removesuffix(ending), plain.removeprefix("id")}
-        for tier, choices in enumerate(words):
-            if not stems.isdisjoint(choices.split()):
-                return tier, place
+        if plain.endswith(ending):
+            stems = {plain.removesuffix(ending), plain.removeprefix("id")}
+            for tier, choices in enumerate(words):
+                if not stems.isdisjoint(choices.split()):
+                    return tier, place
     return None
 
 
@@ -83,4 +87,5 @@ def find(path: FilePath, header: Sequence[str], wanted: Column, name: str) -> in
 
 def listed(header: Sequence[str], columns: Sequence[int] | None = None) -> str:
     chosen = range(len(header)) if columns is None else columns
-    return some((header[c] or c + 1 for c in chosen), 10)
+    titles = [quote(header[c]) if header[c] else f"column {c + 1}" for c in chosen[:10]]
+    return ", ".join(titles) + ", ..." * (len(chosen) > 10)

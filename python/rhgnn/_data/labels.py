@@ -17,7 +17,6 @@ from .parquet import ParquetTable, is_parquet
 from .source import Source, line_at
 from .table import Table
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), 0),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), 1),
@@ -182,7 +181,7 @@ def classes_of(
 ) -> tuple[torch.Tensor, Names | None]:
     """Numbers the classes in sorted order. Those called 0, 1, 2 and so on need no names."""
     used = {k: texts[k] for k in np.unique(codes).tolist() if k >= 0 and texts[k]}
-    missing = {k: text for k, text in used.items() if text.casefold() in MISSING}
+    missing = {k: text for k, text in used.items() if text.casefold() in names.MISSING}
     known = {k: text for k, text in used.items() if k not in missing}
     classes: dict[int, str | int]
     if known and all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})(\.0*)?", t) for t in known.values()):

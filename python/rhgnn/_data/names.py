@@ -11,6 +11,8 @@ from .cells import END, Cells, Index, count_distinct
 from .dataset import Names
 from .errors import some
 
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--"}
+
 # A spreadsheet runs a cell that starts like this. An apostrophe before it keeps it text.
 _FORMULA = r"'*\s*[=+\-@＝＋－＠]|'*[\t\r]"
 _NEEDS_GUARD = re.compile(_FORMULA)

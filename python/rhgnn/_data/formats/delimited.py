@@ -4,7 +4,6 @@ Only the first rows are looked at. A guess that could be wrong gets a warning, a
 read either way is refused.
 """
 
-import collections
 import dataclasses
 import re
 
@@ -15,13 +14,22 @@ from ..errors import FileError, counted, option, some
 from ..options import Options
 from ..source import Source
 from ..table import TextTable
-from . import incidences, lines
+from . import incidences, lines, wide
+from .sample import (
+    Rows,
+    all_numbers,
+    column_of,
+    first_rows,
+    has_header,
+    has_words,
+    is_number,
+    is_table,
+    mixes,
+    numbered,
+    serial,
+)
 
-Rows = list[list[str]]
-
-_SAMPLE, _WIDTH = 500, 200  # rows and cells that are looked at
 _TOP = 30  # rows among which a header is looked for
-_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _FLAGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n", "x", "?"}
 _EITHER = (
     f"Pass {option('format', 'lines')} if each row is a hyperedge, or {option('edge_column')} and "
@@ -39,10 +47,10 @@ def read(source: Source, options: Options) -> Dataset:
     del text
     if len(sheet) == 0:
         raise source.error("is empty")
-    rows = _sample(sheet)
+    rows = first_rows(sheet)
     if max(map(len, rows)) == 1 and sheet.widths().max() == 1:
         sheet, options = _unwrapped(source, sheet, options)
-        rows = _sample(sheet)
+        rows = first_rows(sheet)
     known = _known_header(rows, options)
     start = known if known is not None else _below_title(sheet, rows, spreadsheet, options)
     if start:
@@ -51,10 +59,10 @@ def read(source: Source, options: Options) -> Dataset:
             f"See {option('skip_rows')}"
         )
         sheet, rows = sheet.rows(start), rows[start:]
-    header = known is not None or _has_header(rows) if options.header is None else options.header
+    header = known is not None or has_header(rows) if options.header is None else options.header
     if (options.format or _layout(source, sheet, rows, header, options)) == "lines":
-        return _read_rows(source, sheet, rows, known is not None, options)
-    if header and options.header is None and not _has_words(rows[0]) and not _named(options):
+        return wide.read(source, sheet, rows, known is not None, options)
+    if header and options.header is None and not has_words(rows[0]) and not _named(options):
         source.warn(
             f"is taken as the header: {some(rows[0])}. If it is data, pass "
             f"{option('header', False)}",
@@ -64,15 +72,11 @@ def read(source: Source, options: Options) -> Dataset:
     return incidences.read(table, options)
 
 
-def _sample(sheet: Sheet) -> Rows:
-    return [_trimmed(sheet.row(r, _WIDTH)) for r in range(min(len(sheet), _SAMPLE))]
-
-
 def _unwrapped(source: Source, sheet: Sheet, options: Options) -> tuple[Sheet, Options]:
     """A spreadsheet that did not know the separator saves each line as one quoted cell."""
     mark = options.member_separator
     guess = mark is None and options.separator is None
-    if guess and (mark := dialect.list_mark(sheet.column(0)[:_SAMPLE].texts())):
+    if guess and (mark := dialect.list_mark(sheet.column(0)[:500].texts())):
         source.warn(f"each row is one cell, which is split at {mark!r}")
     if mark is None:
         return sheet, options
@@ -86,28 +90,10 @@ def _unwrapped(source: Source, sheet: Sheet, options: Options) -> tuple[Sheet, O
     return inner, dataclasses.replace(options, member_separator=None)
 
 
-def _trimmed(row: list[str]) -> list[str]:
-    while row and not row[-1]:
-        row.pop()
-    return row
-
-
-def _is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
-
-
-def _column(rows: Rows, column: int) -> list[str]:
-    return [row[column] for row in rows if column < len(row) and row[column]]
-
-
 def _named(options: Options) -> list[str]:
     """The columns that were chosen by header."""
     given = options.edge_column, options.vertex_column, options.weight_column
     return [name for name in given if isinstance(name, str) and not name.isdecimal()]
-
-
-def _has_words(row: list[str]) -> bool:
-    return bool(headers.best(row, headers.EDGE) or headers.best(row, headers.VERTEX))
 
 
 def _known_header(rows: Rows, options: Options) -> int | None:
@@ -125,23 +111,9 @@ def _known_header(rows: Rows, options: Options) -> int | None:
             others = {text for other in rows[:r] + rows[r + 1 :] if other != row for text in other}
             if r == 0 or others.isdisjoint(filter(None, row)):
                 return r
-        if _numbered(rows[r:]):
+        if numbered(rows[r:]):
             return r
     return None
-
-
-def _numbered(rows: Rows) -> list[int]:
-    """The columns of a header that counts members, as in item1, item2, item3."""
-    parts = [re.fullmatch(r"(\D*)(\d{1,9})", headers.key(text)) for text in rows[0]]
-    counting = {c: (part[1], int(part[2])) for c, part in enumerate(parts) if part}
-    if len(counting) < 2 or len(rows) < 2:
-        return []
-    stem, first = min(counting.values())
-    if first > 1 or sorted(counting.values()) != [(stem, first + k) for k in range(len(counting))]:
-        return []
-    below = [headers.key(text) for c in counting for text in _column(rows[1:50], c)]
-    alike = sum(bool(re.fullmatch(rf"{re.escape(stem)}\d+", text)) for text in below)
-    return list(counting) if alike == 0 or (not stem and 2 * alike < len(below)) else []
 
 
 def _below_title(sheet: Sheet, rows: Rows, spreadsheet: bool, options: Options) -> int:
@@ -149,21 +121,21 @@ def _below_title(sheet: Sheet, rows: Rows, spreadsheet: bool, options: Options) 
     if options.skip_rows is not None:
         return 0
     start, top = 0, range(1, min(len(rows), 11))
-    wordy = [not _is_number(next(filter(None, row), "")) for row in rows]
+    wordy = [not is_number(next(filter(None, row), "")) for row in rows]
     numeric = next((r for r in top if not wordy[r]), 0) if wordy[0] else 0
-    if numeric and not options.as_names and all(map(_all_numbers, rows[numeric:])):
+    if numeric and not options.as_names and all(map(all_numbers, rows[numeric:])):
         # The last row of words stays if it is as wide as a header would be.
         widths = [len(row) for row in rows[numeric - 1 :]]
         header = 1 < widths[0] == max(widths) and (spreadsheet or widths[0] == min(widths))
-        titles = all(2 * sum(map(_is_number, row)) <= len(row) + 1 for row in rows[:numeric])
-        if titles and not (widths[0] > 1 and _has_words(rows[numeric - 1][:1])):
+        titles = all(2 * sum(map(is_number, row)) <= len(row) + 1 for row in rows[:numeric])
+        if titles and not (widths[0] > 1 and has_words(rows[numeric - 1][:1])):
             return numeric - (header or bool(options.header))
     for r in top:
         above = [text for row in rows[:r] for text in row if text]
         if not {text for row in rows[r:] for text in row}.isdisjoint(above):
             break
         gap, singles = sheet.line(r) - sheet.line(r - 1) > 1, len(above) == r
-        table = len(rows) - r > 2 and _is_table(rows[r:]) and _has_header(rows[r:])
+        table = len(rows) - r > 2 and is_table(rows[r:]) and has_header(rows[r:])
         titled = (singles and " " in above[0]) or any(":" in text for text in above)
         details = singles and all(re.search(r"^# |: ", text) for text in above)
         if (table and (gap or singles)) or (((gap and titled) or details) and len(rows) - r > 1):
@@ -171,79 +143,54 @@ def _below_title(sheet: Sheet, rows: Rows, spreadsheet: bool, options: Options) 
     return start
 
 
-def _all_numbers(row: list[str]) -> bool:
-    return all(_is_number(text) for text in row if text)
-
-
-def _has_header(rows: Rows) -> bool:
-    """Whether the first row could name the columns: it has words, and none of them is a value."""
-    first = [text for text in rows[0] if text]
-    below = {text for row in rows[1:] if row != rows[0] for text in row}
-    if any(map(_is_number, first)) or not below.isdisjoint(first):
-        return False
-    shapes = {re.sub(r"\d+", "#", text) for text in _column(rows[1:], 0)}
-    lead = re.sub(r"\d+", "#", rows[0][0]) if rows[0] else ""
-    return not ("#" in lead and lead in shapes)
-
-
-def _mixes(rows: Rows) -> bool:
-    """Whether a name, other than a number, is both first in a row and later in one."""
-    later = {text for row in rows for text in row[1:]}
-    return any(text in later and not _is_number(text) for text in _column(rows, 0))
-
-
-def _is_table(rows: Rows) -> bool:
-    width, count = collections.Counter(map(len, rows)).most_common(1)[0]
-    return width >= 2 and len(rows[0]) == width and count > 0.8 * len(rows) and not _mixes(rows)
-
-
 def _layout(source: Source, sheet: Sheet, rows: Rows, header: bool, options: Options) -> str:
     first, body = rows[0], rows[header:]
     if options.vertex_column is not None or options.member_separator is not None:
         return "table"
-    if _numbered(rows):
+    if numbered(rows):
         return "lines"
-    leads = _column(body, 0)
+    leads = column_of(body, 0)
     repeats = len(set(leads)) < len(leads)
     spreadsheet = source.suffix in dialect.SPREADSHEETS
-    if header and len(first) > 2 and len(body) > 1 and not headers.best(first, headers.VERTEX):
+    if len(first) > 2 and len(body) > 1 and not headers.best(first, headers.VERTEX):
         flags = {text.casefold() for row in body for text in row[1:] if text}
-        if flags <= _FLAGS and options.edge_column is None:
+        matrix = header or (set(map(len, rows)) == {len(first)} and flags <= {"0", "1"})
+        if matrix and flags <= _FLAGS and options.edge_column is None:
             raise source.error(
                 "looks like a matrix of flags. List the pairs instead, with a column of hyperedges "
                 "and a column of vertices, or use rhgnn.from_incidence",
                 sheet.line(0),
             )
-    if header and (_has_words(first) or _named(options)):
+    if header and (has_words(first) or _named(options)):
         # The members may run on past the last header, but a stray separator is rare.
         spills = 5 * sum(len(row) > len(first) for row in body) > len(body)
         if len(first) == 1 or (
             spills and not repeats and not headers.known(first[-1], headers.EDGE)
         ):
             return "lines"
-        if headers.best(first, headers.VERTEX) or not _mixes([row[1:] for row in body]):
+        if len(headers.best(first, headers.VERTEX)) == 1 or not mixes([row[1:] for row in body]):
             return "table"
     widths = set(map(len, rows))
     if options.edge_column is not None:
         return "table" if repeats and max(widths) == 2 else "lines"
-    if widths == {2} and not repeats and dialect.list_mark(_column(body, 1)):
+    if widths == {2} and not repeats and dialect.list_mark(column_of(body, 1)):
         return "table"
-    if widths == {1} or _mixes(body):
+    if widths == {1} or mixes(body):
         if header and options.header is None and spreadsheet and widths == {2}:
             raise source.error(f"has names that are in both of its columns. {_EITHER}")
         return "lines"
     headed = header and len(first) == max(widths)
-    if headed and (spreadsheet or repeats or all(map(_all_numbers, body))) and _is_table(rows):
+    if headed and (spreadsheet or repeats or all(map(all_numbers, body))) and is_table(rows):
         return "table"
     if headed and spreadsheet and repeats:
         return "table"
     if len(widths) > 1 or len(rows) == 1:
-        if len(rows) > 10 and _is_table(rows) and repeats and not _all_numbers(rows[-1]):
+        if len(rows) > 10 and is_table(rows) and repeats and not all_numbers(rows[-1]):
             raise source.error(f"has rows of almost one length. {_EITHER}")
         _doubt_sizes(source, sheet, rows)
         return "lines"
-    if spreadsheet:
-        if widths == {2} and repeats and not all(map(_all_numbers, rows)):
+    if spreadsheet or (repeats and serial(leads, column_of(body, 1))):
+        if widths == {2} and repeats and not all(map(all_numbers, rows)):
             return "table"
         raise source.error(f"has no header, and {len(first)} cells in every row. {_EITHER}")
     if widths == {2} and repeats:
@@ -265,49 +212,3 @@ def _doubt_sizes(source: Source, sheet: Sheet, rows: Rows) -> None:
                     f"{option('format', 'hgr')} or {option('skip_rows', 1)}",
                     sheet.line(0),
                 )
-
-
-def _read_rows(source: Source, sheet: Sheet, rows: Rows, known: bool, options: Options) -> Dataset:
-    """Reads a hyperedge a row, which may have a header above it and a name before it."""
-    first, header = rows[0], options.header
-    if header is None:
-        over_numbers = len(rows) > 1 and all(map(_all_numbers, rows[1:])) and not options.as_names
-        header = known or (_has_header(rows) and (_has_words(first[:1]) or over_numbers))
-        if header and not known and (len(first) > 1 or not _has_words(first)):
-            source.warn(f"is taken as the header: {some(first)}", sheet.line(0))
-    titles = first if header else [""] * max(map(len, rows))
-    members = _numbered(rows) if header else []
-    others = [c for c, text in enumerate(titles) if members and c not in members and text]
-    column = None
-    if options.edge_column is not None:
-        column = headers.find(source.path, titles, options.edge_column, "edge_column")
-    elif len(titles) > 1 and (named := headers.best(titles, (*headers.EDGE, "id tid"))):
-        column = named[0]
-    elif members and members[0] > 0:
-        column = 0
-    elif options.format is None and _starts_with_names(rows[header:]):
-        column = 0
-        source.warn(
-            f"the first cell of each row, such as {some(_column(rows[header:], 0), 1)}, is taken "
-            f"as the hyperedge's name. If it is a vertex, pass {option('format', 'lines')}"
-        )
-    if members and members[0] > 0 and not titles[0] and column != 0:
-        others.insert(0, 0)  # pandas's index
-    if left_out := tuple(c for c in others if c != column):
-        source.warn(f"not used: columns {headers.listed(titles, left_out)}")
-    if options.weight_column is not None:
-        source.warn(f"{option('weight_column')} has no effect with a hyperedge a row")
-    if len(sheet) == header:
-        raise source.error("has no rows below its header")
-    options = dataclasses.replace(options, header=header or options.header)
-    return lines.read(source, sheet.rows(header), options, column, left_out)
-
-
-def _starts_with_names(rows: Rows) -> bool:
-    """Whether the first column looks like serial numbers, unlike the rest."""
-    leads, later = _column(rows, 0), [text for row in rows for text in row[1:] if text]
-    shapes = {re.sub(r"\d+", "#", text) for text in leads}
-    if len(rows) < 2 or len(set(leads)) < len(rows) or len(shapes) > 1 or not later:
-        return False
-    shape = shapes.pop()
-    return "#" in shape and all(re.sub(r"\d+", "#", text) != shape for text in later)

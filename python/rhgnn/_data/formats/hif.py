@@ -116,7 +116,8 @@ def _add_labels(source: Source, dataset: Dataset, attributes: Attributes, option
             if key in values and not isinstance(value := values[key], dict | list):
                 del values[key]
                 if value is not None and not (isinstance(value, float) and math.isnan(value)):
-                    codes[vertex] = texts.setdefault(str(value), len(texts))
+                    text = str(value).encode(errors="replace").decode()  # JSON has lone surrogates
+                    codes[vertex] = texts.setdefault(text, len(texts))
         if wanted is not None and not texts:
             raise source.error(f"no node has the attribute {quote(key)} for {option(name)}")
         return (codes, list(texts)) if texts else None

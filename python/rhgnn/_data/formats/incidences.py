@@ -13,7 +13,7 @@ from ..dataset import Dataset, Names
 from ..errors import FileError, counted, option, quote
 from ..export import separator_of
 from ..options import Options
-from ..table import Table
+from ..table import Table, TextTable
 from . import ids
 
 HEADER = ["hyperedge", "vertex", "hyperedge_weight"]
@@ -21,6 +21,8 @@ _CHOOSE = f"{option('edge_column')} and {option('vertex_column')}"
 
 
 def read(table: Table, options: Options) -> Dataset:
+    if len(table.header) == 1 and (listed := table.lists(0)) is not None:
+        return _of_lists(table, *listed, options)
     edge_column, vertex_column, weight_column = _columns(table, options)
     ours = table.header[:2] == HEADER[:2]
     rows = _data_rows(table, edge_column, vertex_column, ours)
@@ -45,13 +47,21 @@ def read(table: Table, options: Options) -> Dataset:
                 f"{table.title(weight_column)} must have one for each hyperedge",
                 row_of(at),
             )
+    named = edges >= 0
+    if not ours and named[:1].all() and len(edge_names) == named.sum() < len(edges):
+        table.warn(
+            f"{table.title(edge_column)} names each hyperedge once, as merged cells do, so a row "
+            "without a name joins the one above",
+            row_of(int(named.argmin())),
+        )
+        edges = edges[named][np.cumsum(named) - 1]
     if owners is not None:
         edges = edges[owners]
     elif len(edge_names) == len(edges) and not ours:
         _check_singles(table, vertex_column, vertex_names)
     if not (whole := (edges >= 0) & (vertices >= 0)).all():
         for empty, column, result in (
-            (edges < 0, edge_column, "their vertices join no hyperedge. Fill in any merged cells"),
+            (edges < 0, edge_column, "their vertices join no hyperedge"),
             (vertices < 0, vertex_column, "they add no vertex to their hyperedges"),
         ):
             if empty.any() and not ours:
@@ -68,6 +78,13 @@ def read(table: Table, options: Options) -> Dataset:
         table.path, vertices, edges, vertex_names, len(edge_names),
         merge=options.merge, edge_names=edge_names, e_weight=weights,
     )  # fmt: skip
+
+
+def _of_lists(table: Table, edges: Index, members: Cells, options: Options) -> Dataset:
+    vertices, used = ids.rebased(table.path, *names.number(members), options.id_base)
+    if (vertices < 0).any():
+        raise table.error("a list has an empty name", int(edges[vertices.argmin()]))
+    return build.from_pairs(table.path, vertices, edges, used, table.size, merge=options.merge)
 
 
 def _columns(table: Table, options: Options) -> tuple[int, int, int | None]:
@@ -98,8 +115,9 @@ def _columns(table: Table, options: Options) -> tuple[int, int, int | None]:
     if edge is None or vertex is None:
         raise table.error(
             f"say which columns hold the hyperedges and the vertices, with {_CHOOSE}. Its columns "
-            f"are {headers.listed(table.header)}. If each row is a hyperedge, pass "
-            f"{option('format', 'lines')}"
+            f"are {headers.listed(table.header)}"
+            + f". If each row is a hyperedge, pass {option('format', 'lines')}"
+            * isinstance(table, TextTable)
         )
     unused = [c for c in rest if c not in (edge, vertex)]
     if guessed or (unused and not given):

@@ -18,11 +18,14 @@ MARKER = "# one hyperedge a line: names separated by commas"
 
 def read(
     source: Source, body: Sheet, options: Options, edge_column: int | None = None,
-    left_out: tuple[int, ...] = (),
+    left_out: tuple[int, ...] = (), padding: str | None = None,
 ) -> Dataset:  # fmt: skip
     """Each cell is a member, but for those of a column of names and of the columns left out."""
     members, edge_names = body.cells(), None
     kept = members.filled()
+    if padding is not None and not options.as_names:
+        kept[members.where(padding)] = False
+        source.warn(f"{quote(padding)} is taken to fill short rows. See {option('as_names', True)}")
     for column in left_out if edge_column is None else (edge_column, *left_out):
         picks = body.column(column).picks
         kept[picks[picks >= 0] - body.starts[0]] = False

@@ -75,6 +75,7 @@ def _names(archive: Archive, key: str, length: int | None) -> Names | None:
         return None
     try:
         values = json.loads(archive.array(f"{key}_json", "integers").tobytes())
+        json.dumps(values, ensure_ascii=False).encode()  # refuses lone surrogates
     except (ValueError, RecursionError):
         values = None
     if not isinstance(values, list) or not set(map(type, values)) <= {str, int}:
