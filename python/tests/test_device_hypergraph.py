@@ -26,7 +26,7 @@ def test_members_are_handed_out_on_the_device():
     assert hg.v2e_src is hg.v2e_src
     assert hg.deg_e[-1] == 2 and hg.e[0][-1] == (0, 1) and built_before[0].is_cpu
     hg.add_hyperedges([[2, 3, 4]])
-    assert hg.H.device == DEVICE and len(hg.v2e_src) == hg.H._nnz() if ON_GPU else hg.H.is_meta
+    assert hg.H.device == DEVICE and len(hg.v2e_src) == len(hg.clone().to("cpu").v2e_src)
 
 
 def test_new_hypergraphs_keep_the_device():

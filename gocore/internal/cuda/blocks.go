@@ -14,6 +14,9 @@ import (
 // multiprocessor, which then leave half of an A100's 192 KiB to the hardware's cache.
 const levelOneBytes = 24 << 10
 
+// batch is the entries that a kernel reads at once, even at the end of a row.
+const batch = 4
+
 // Target is what to plan g for, on a device with so many multiprocessors. The plan
 // serves every matrix that has no more lanes to a row than one of this width.
 func Target(g *incidence.Graph, processors, width int) plan.Target {
@@ -69,7 +72,7 @@ type scheduled struct {
 func (b *builder[T]) build() (*Table, error) {
 	t := &Table{In: b.In, Out: b.Out, Scratch: b.Scratch - b.Private, sharedEnd: b.room}
 	b.after = make([]int32, b.room)
-	b.rows, b.entries = make([]uint32, 0, 2*len(b.Dst)+2), make([]uint32, 0, 2*len(b.Val))
+	b.rows, b.entries = make([]uint32, 0, 2*len(b.Dst)+2), make([]uint32, 0, 2*(len(b.Val)+batch))
 	for s, end := range b.Stages[1:] {
 		stage := stageBounds{first: b.Stages[s], count: end - b.Stages[s]}
 		for _, task := range b.Tasks[stage.first:end] {
@@ -84,7 +87,7 @@ func (b *builder[T]) build() (*Table, error) {
 	b.tasks = append(b.tasks, uint32(len(b.phases)))
 	b.startPhase()
 	b.startRow(0)
-	t.arrays = [][]uint32{b.tasks, b.phases, b.rows, b.entries}
+	t.arrays = [][]uint32{b.tasks, b.phases, b.rows, append(b.entries, make([]uint32, 2*(batch-1))...)}
 	return t, nil
 }
 

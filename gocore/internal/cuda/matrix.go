@@ -63,7 +63,7 @@ func (m Matrix) fits(rows, cols int) error {
 	if m.Rows != rows || m.Cols != cols {
 		return fmt.Errorf("expected a %d × %d matrix, but got a %d × %d one", rows, cols, m.Rows, m.Cols)
 	}
-	if rows >= 1<<31 || cols >= 1<<30 || m.Type > BFloat16 {
+	if rows >= 1<<31 || cols >= 1<<29 || m.Type > BFloat16 {
 		return fmt.Errorf("the CUDA kernels take no %d × %d matrix of type %d", rows, cols, m.Type)
 	}
 	return nil

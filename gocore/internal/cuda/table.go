@@ -21,13 +21,13 @@ type Table struct {
 	vertices, edges int
 }
 
-// padded keeps each array on its own cache lines.
-func padded(words []uint32) int { return ceilDiv(4*len(words), 128) * 128 }
+// aligned starts each array on a cache line.
+func aligned(offset int) int { return ceilDiv(offset, 128) * 128 }
 
 // Bytes is the room that Upload needs.
 func (t *Table) Bytes() (size int) {
 	for _, words := range t.arrays {
-		size += padded(words)
+		size = aligned(size) + 4*len(words)
 	}
 	return size
 }
@@ -39,13 +39,14 @@ func (t *Table) Upload(s Stream, to Address) error {
 		return fmt.Errorf("a table cannot start at %#x, which is not aligned", to)
 	}
 	var addresses []Address
+	offset := 0
 	for _, words := range t.arrays {
 		if len(words) > 0 {
-			if err := s.driver.upload(s.Handle, to, words); err != nil {
+			if err := s.driver.upload(s.Handle, to+Address(offset), words); err != nil {
 				return err
 			}
 		}
-		addresses, to = append(addresses, to), to+Address(padded(words))
+		addresses, offset = append(addresses, to+Address(offset)), aligned(offset+4*len(words))
 	}
 	t.arrays, t.addresses = nil, addresses
 	return nil

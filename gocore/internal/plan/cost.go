@@ -12,8 +12,6 @@ const (
 	denseCost = 0.35
 	// loadsPerRow is roughly what writing one more row costs, in loads.
 	loadsPerRow = 4
-	// idleCost is a load's time for which a group of lanes waits. Other blocks fill some of it.
-	idleCost = 0.5
 )
 
 // estimate is what the model expects of a layout.
@@ -63,39 +61,49 @@ func (l *layout) estimate(on *Target) estimate {
 	e.cost = float64(e.loads-e.misses) + on.missCost*float64(e.misses+stores) +
 		on.jumpCost*float64(jumps) + on.rowCost*float64(len(l.order)) + on.stageCost*float64(len(l.stages)-1)
 	if on.groups > 1 {
-		e.cost += idleCost * float64(l.idle(on.groups))
+		e.cost += l.latency(on)
 	}
 	return e
 }
 
-// idle is the loads that a block's groups could have made while they waited for
-// its longest row, before each barrier and at its end.
-func (l *layout) idle(groups int) (loads int) {
-	type phase struct{ total, longest int }
-	var phases []phase
-	after := make([]int32, l.nodes()) // the first phase that may read a private row
-	for _, task := range l.tasks {
-		phases = phases[:0]
-		results := phase{}
-		for i := task.Begin; i < task.End; i++ {
-			sources, p := l.sources(l.order[i]), &results
-			if i < task.Results {
-				level := int32(0)
-				for _, source := range sources {
-					level = max(level, after[source])
-				}
-				if after[l.order[i]] = level + 1; int(level) == len(phases) {
-					phases = append(phases, phase{})
-				}
-				p = &phases[level]
-			}
-			p.total, p.longest = p.total+len(sources)+loadsPerRow, max(p.longest, len(sources)+loadsPerRow)
+// latency is what a GPU's stages take beyond their loads, where too few are in
+// flight: because blocks wait for one group, or because the stage waits for one block.
+func (l *layout) latency(on *Target) (cost float64) {
+	after := make([]int32, l.nodes())
+	for s, end := range l.stages[1:] {
+		var loads, paths, longest int
+		for _, task := range l.tasks[l.stages[s]:end] {
+			work, path := l.path(task, on.groups, after)
+			loads, paths, longest = loads+work, paths+path, max(longest, path)
 		}
-		for _, p := range append(phases, results) {
-			loads += max(groups*p.longest-p.total, 0)
-		}
+		cost += max(on.latencyCost*max(float64(longest), float64(paths)/float64(on.residentTasks))-float64(loads), 0)
 	}
-	return loads
+	return cost
+}
+
+// path counts a task's loads, and those of them that follow one another, as each
+// level of private rows ends at a barrier. after gets the first level that may read a row.
+func (l *layout) path(task Task, groups int, after []int32) (loads, path int) {
+	type level struct{ total, longest int }
+	levels := make([]level, 1, 8) // the results, and then the private rows
+	for i := task.Begin; i < task.End; i++ {
+		sources, depth := l.sources(l.order[i]), int32(0)
+		if i < task.Results {
+			for _, source := range sources {
+				depth = max(depth, after[source])
+			}
+			depth++
+			if after[l.order[i]] = depth; int(depth) == len(levels) {
+				levels = append(levels, level{})
+			}
+		}
+		steps := len(sources) + loadsPerRow
+		levels[depth] = level{levels[depth].total + steps, max(levels[depth].longest, steps)}
+	}
+	for _, each := range levels {
+		loads, path = loads+each.total, path+max(each.longest, each.total/groups)
+	}
+	return loads, path
 }
 
 // scattered reports whether, in id order, most of a run of hyperedges' vertices are

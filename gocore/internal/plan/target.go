@@ -14,6 +14,10 @@ type Target struct {
 	taskRows, minTaskLoads, maxTaskLoads, wantedTasks int
 	// groups is the rows that a task sums side by side.
 	groups int
+	// residentTasks is the tasks that a GPU runs at once, and latencyCost is how long
+	// one of their groups waits for each load.
+	residentTasks int
+	latencyCost   float64
 	// cacheRows is the rows of 128 floats that the cache holds.
 	cacheRows int
 	// missCost is a load or a store that goes beyond that cache.
@@ -39,16 +43,18 @@ var cpu = Target{
 // many multiprocessors. A task is a block, which sums groups rows at once and has
 // room for sharedRows; both grow as rows narrow.
 //
-// The costs are derived from an A100's published figures, and are not measured: 24
-// MiB of useful L2 at three times the speed of memory, and a launch of 3 µs.
+// The costs are estimates for an A100, and have not been measured on one: 24
+// MiB of useful L2 that serves 8 rows a nanosecond, memory at a third of that speed,
+// a launch of 3 µs, and 0.4 µs for a batch of four loads.
 func GPU(incidences, processors, groups, sharedRows int) Target {
+	const residentBlocks = 4 // on a multiprocessor, by the registers that the kernels take
 	// No piece should take more than a quarter of the time of a group's even share.
-	const residentBlocks = 4
 	share := incidences / (processors * residentBlocks * groups)
 	piece := min(max(1<<bits.Len(uint(share))/8, 64), 512)
 	return Target{
 		maxRow: piece, taskRows: sharedRows, groups: groups,
 		minTaskLoads: 16 * groups, maxTaskLoads: groups * (piece + loadsPerRow), wantedTasks: 4 * residentBlocks * processors,
 		cacheRows: 48 << 10, missCost: 3, rowCost: 2, stageCost: 24000,
+		residentTasks: residentBlocks * processors, latencyCost: 800,
 	}
 }
