@@ -70,6 +70,7 @@ def test_ctrl_c_stops_a_search_and_leaves_the_hypergraph_usable():
     result = run("""
         big = rhgnn.Hypergraph(3000, np.random.default_rng(0).integers(3000, size=(30000, 150)))
         expected = big.v2v(x[:3000])
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             with rhgnn.config(strategy="shared"):
