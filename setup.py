@@ -37,6 +37,25 @@ def find_go() -> str:
     return go
 
 
+def notices(go: str) -> str:
+    """The licences of Go and of the modules in the library, which must travel with it."""
+
+    def ask(*arguments: str) -> list[str]:
+        environment = {**os.environ, "CGO_ENABLED": "1"}
+        output = subprocess.check_output([go, *arguments], cwd=ROOT, env=environment, text=True)
+        return sorted(set(output.splitlines()) - {""})
+
+    linked = "{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}"
+    parts = [f"Go {ask('env', 'GOROOT')[0]}", *ask("list", "-deps", "-f", linked, "./pybind")]
+    texts = []
+    for name, _, folder in (part.partition(" ") for part in parts):
+        # Homebrew keeps Go's licence beside GOROOT, and some distributions keep it elsewhere.
+        found = [*Path(folder).glob("LICENSE*"), *Path(folder).parent.glob("LICENSE")]
+        text = found[0].read_text(encoding="utf-8") if found else "See its source for its licence."
+        texts.append(f"{name}\n\n{text}")
+    return "\n\n".join(texts)
+
+
 class BuildLibrary(build_ext):
     """Builds the c-shared library where setuptools would build an extension module."""
 
@@ -47,11 +66,13 @@ class BuildLibrary(build_ext):
     def build_extension(self, ext: Extension) -> None:
         library = Path(self.get_ext_fullpath(ext.name)).resolve()
         flags = ["-trimpath", "-buildvcs=false", "-buildmode=c-shared"]
-        command = [find_go(), "build", *flags, "-o", str(library), "./pybind"]
+        go = find_go()
+        command = [go, "build", *flags, "-o", str(library), "./pybind"]
         library.parent.mkdir(parents=True, exist_ok=True)
         if subprocess.run(command, cwd=ROOT, env={**os.environ, "CGO_ENABLED": "1"}).returncode:
             raise CompileError(f"`{shlex.join(command)}` failed; its output is above.")
         library.with_suffix(".h").unlink(missing_ok=True)
+        library.with_suffix(".licenses.txt").write_text(notices(go), encoding="utf-8")
 
 
 class PlatformWheel(bdist_wheel):
