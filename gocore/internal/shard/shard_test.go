@@ -1,0 +1,135 @@
+package shard
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"rhgnn/gocore/internal/incidence"
+	"rhgnn/gocore/internal/parallel"
+)
+
+var serial parallel.Team
+
+func build(t require.TestingT, numV int, edges [][]int32) *incidence.Graph {
+	indptr := []int32{0}
+	for _, edge := range edges {
+		indptr = append(indptr, indptr[len(indptr)-1]+int32(len(edge)))
+	}
+	g, err := incidence.New(numV, indptr, slices.Concat(edges...))
+	require.NoError(t, err)
+	return g
+}
+
+func anyGraph(t *rapid.T) *incidence.Graph {
+	numV, numE := rapid.IntRange(0, 400).Draw(t, "vertices"), rapid.IntRange(0, 200).Draw(t, "hyperedges")
+	random, edges := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), make([][]int32, numE)
+	for e := range edges {
+		for range random.IntN(min(numV, 8) + 1) {
+			edges[e] = append(edges[e], int32(random.IntN(1+random.IntN(numV))))
+		}
+	}
+	return build(t, numV, edges)
+}
+
+// planted has 8 communities under shuffled ids, some hubs in each, and a few hyperedges across.
+func planted(t *testing.T) (g *incidence.Graph, across int) {
+	const size = 500
+	random := rand.New(rand.NewPCG(3, 4))
+	ids, edges := shuffled(random, 8*size), make([][]int32, 6400)
+	for e := range edges {
+		for range 5 {
+			edges[e] = append(edges[e], ids[e%8*size+random.IntN(1+random.IntN(size))])
+		}
+		if e%51 == 0 {
+			edges[e][0] = ids[(e+1)%8*size+random.IntN(size)]
+			across++
+		}
+	}
+	return build(t, len(ids), edges), across
+}
+
+func TestALayoutIsTheSameHypergraph(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		g := anyGraph(t)
+		l, vertices, edges := Shuffle(serial, g)
+		if rapid.Bool().Draw(t, "partitioned") {
+			l, vertices, edges = Arrange(serial, g, 16)
+		}
+		require.Len(t, slices.Compact(slices.Sorted(slices.Values(vertices))), g.NumV())
+		require.Len(t, slices.Compact(slices.Sorted(slices.Values(edges))), g.NumE())
+		for i, v := range vertices {
+			var old []int32
+			for _, e := range l.Rows.Row(i) {
+				old = append(old, edges[e])
+			}
+			slices.Sort(old)
+			require.True(t, slices.Equal(g.Vertices.Row(int(v)), old))
+		}
+		r := rapid.IntRange(1, 9).Draw(t, "r")
+		coarse, fine := Bounds(l.Marks, r), Bounds(l.Marks, 3*r)
+		require.True(t, slices.IsSorted(fine))
+		require.Equal(t, []int{0, g.NumV()}, []int{coarse[0], coarse[r]})
+		for i, bound := range coarse {
+			require.Equal(t, bound, fine[3*i])
+		}
+	})
+}
+
+func TestRefiningKeepsCountOfTheCut(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		g := anyGraph(t)
+		if g.NumV() == 0 {
+			return
+		}
+		weights := make([]weight, g.NumV())
+		for v := range weights {
+			weights[v] = weight{g.Vertices.Len(v), 1}
+		}
+		s := descend(serial, newLevel(g.NumV(), g.Vertices.Row, g.NumE(), weights), true, 1, rand.New(rand.NewPCG(0, 0)))
+		cut := 0
+		for e := range g.NumE() {
+			members := g.Edges.Row(e)
+			if slices.ContainsFunc(members, func(v int32) bool { return s.sides[v] != s.sides[members[0]] }) {
+				cut++
+			}
+		}
+		require.Equal(t, cut, s.cut)
+	})
+}
+
+func TestCommunitiesAreFoundAndShardsAreEven(t *testing.T) {
+	g, across := planted(t)
+	l, vertices, _ := Arrange(parallel.Team{Threads: 3}, g, 64)
+	_, again, _ := Arrange(serial, g, 64)
+	require.Equal(t, vertices, again)
+	require.LessOrEqual(t, l.Count(serial, 8, 1).Mean.EdgeRows*8/2, 1.5*float64(across))
+	random, _, _ := Shuffle(serial, g)
+	for _, split := range [][2]int{{8, 1}, {4, 2}, {2, 4}, {1, 8}, {3, 2}, {5, 1}} {
+		ours, theirs := l.Count(serial, split[0], split[1]), random.Count(serial, split[0], split[1])
+		require.LessOrEqual(t, ours.Most.Incidences, 1.05*ours.Mean.Incidences, split)
+		require.LessOrEqual(t, ours.Most.Vertices, 1.15*ours.Mean.Vertices, split)
+		require.Less(t, 2*(ours.Mean.EdgeRows+ours.Mean.VertexRows), theirs.Mean.EdgeRows+theirs.Mean.VertexRows, split)
+	}
+}
+
+func TestACensusByHand(t *testing.T) {
+	// Each vertex is the home of one rank of 2 × 2. Hyperedges 0 and 1 are in part 0.
+	g := build(t, 4, [][]int32{{0, 1}, {0, 2}, {1, 2, 3}, {3}})
+	l := Layout{Rows: g.Vertices, NumE: 4, Marks: make([]int, Pieces+1), Random: true}
+	for i := range l.Marks {
+		l.Marks[i] = i * 4 / Pieces
+	}
+	census := l.Count(serial, 2, 2)
+	require.Equal(t, Load{Vertices: 1, Guests: 0.5, Incidences: 2, Whole: 0.5, Cut: 1, VertexRows: 1, EdgeRows: 1}, census.Mean)
+	require.Equal(t, 3.0, census.Most.Incidences)
+}
+
+func TestArrangingCanBeCancelled(t *testing.T) {
+	g, _ := planted(t)
+	flag := int32(1)
+	require.PanicsWithValue(t, parallel.ErrCancelled, func() { line(parallel.Team{Cancel: &flag}, g, g.Active, 8) })
+}

@@ -1,0 +1,5 @@
+.PHONY: bench-grid
+
+# The figures of docs/scaling.md. ARGS may name parts, as in ARGS="traffic --sets dblp".
+bench-grid: $(INSTALLED) lib
+	PYTHONPATH=python $(BIN)/python -m benchmarks.grid $(ARGS)

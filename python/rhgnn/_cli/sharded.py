@@ -1,0 +1,155 @@
+"""`rhgnn train` on a grid of ranks. Torch's distributed modules are imported only when it runs."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rhgnn._cli import checkpoint, placement, problem
+from rhgnn._cli.errors import UsageError, UserError
+from rhgnn._cli.fit import fit
+from rhgnn._cli.networks import build_network
+from rhgnn._cli.run import Run, settle
+from rhgnn._cli.split import Split
+from rhgnn._cli.values import COUNT
+
+# Given as `rhgnn.distributed.parallelize` takes them, if at all.
+_PASSED_ON = ("order", "machine", "timeout")
+
+
+class Source(NamedTuple):
+    """A problem in memory, or in a folder, where ``features`` is None and ``rows`` has names."""
+
+    hg: Any
+    num_v: int
+    num_e: int
+    features: Tensor | None
+    in_channels: int
+    rows: dict[str, Tensor | str]
+    class_names: list[str]
+    columns: list[str] | None
+    identity: bool
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """The flags of `rhgnn train` that matter only on a grid."""
+    add_order(parser)
+    add = parser.add_argument
+    add("--machine", type=Path, help="constants from `rhgnn plan --calibrate`, for --grid auto")
+    add("--timeout", type=COUNT, help="seconds that a rank waits for another (default: 300)")
+
+
+def add_order(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--order",
+        choices=("partition", "random"),
+        help="shard by a cut-minimising partition (default), or by a random double permutation",
+    )
+
+
+def per_vertex(posed: problem.Problem) -> dict[str, Tensor]:
+    """The labels, and a mask for each part of the split."""
+    none = torch.zeros(len(posed.labels), dtype=torch.bool)
+    masks = {name: none.index_fill(0, ids, True) for name, ids in posed.split._asdict().items()}
+    return {"labels": posed.labels, **masks}
+
+
+def notes_of(posed: problem.Problem) -> dict[str, Any]:
+    return {name: getattr(posed, name) for name in Source._fields[-3:]}
+
+
+def train(options: argparse.Namespace) -> None:
+    from rhgnn.distributed._world import naming_lost_ranks
+
+    with naming_lost_ranks():
+        _train(options)
+
+
+def _train(options: argparse.Namespace) -> None:
+    from rhgnn._cli.sharded_learner import ShardedLearner
+    from rhgnn.distributed import _grid, _world, parallelize
+
+    if getattr(options, "memory", None) is not None:
+        raise UsageError("--memory streams through one device, and does not work on a grid")
+    grid = options.grid or "auto"
+    _grid.parse(grid, _world.size())
+    passed = {k: v for k in _PASSED_ON if (v := getattr(options, k, None)) is not None}
+    device = local_device(options)
+    _world.join(device, passed.get("timeout", _world.TIMEOUT))
+    with _world.together():
+        saved = None if options.resume is None else checkpoint.read(options.resume)
+        resumed = None if saved is None else saved.run
+        settings = settle(options, resumed)
+        source = _from_folder(options) if options.file.is_dir() else _from_file(options)
+        run = problem.start_run(source, source.in_channels, settings, resumed)
+        model = build_network(run).to(device)
+    loop = [options.epochs, options.patience, options.save_every, options.save is not None]
+    _world.check_same(settings=settings, schedule=[*loop, len(run.losses)])
+    try:
+        network = parallelize(model, source.hg, grid, features=source.features, **passed)
+    except TypeError as error:
+        raise UsageError(f"--model {options.model}: {error}") from error
+    rows = {name: network.local_rows(values) for name, values in source.rows.items()}
+    learner = ShardedLearner(network, network.local_features(source.features), rows, run)
+    if saved is not None:
+        learner.restore(saved)
+
+    first, sizes = torch.distributed.get_rank() == 0, learner.sizes
+    if first and not options.json:
+        print(
+            f"{options.file}: {source.num_v:,} vertices, {source.num_e:,} hyperedges, "
+            f"{run.in_channels:,} features, {len(run.class_names)} classes\n"
+            f"{options.model}, {options.layers} layers of {options.hidden}, on a {network.grid} "
+            f"grid; {sizes['train']:,} training, {sizes['val']:,} validation and "
+            f"{sizes['test']:,} test vertices",
+            flush=True,
+        )
+    del source, saved
+    fit(learner, run, options, quiet=not first)
+    if first:
+        result = {**run.result(), "split": sizes, "grid": str(network.grid)}
+        print(json.dumps(result) if options.json else run.summary())
+
+
+def local_device(options: argparse.Namespace) -> torch.device:
+    """A bare "cuda" means the GPU that torchrun numbered this rank for."""
+    name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if options.device == "cuda" else options.device
+    return placement.device_of(argparse.Namespace(device=name))
+
+
+def _from_file(options: argparse.Namespace) -> Source:
+    posed = problem.load_problem(options)
+    hg, features = posed.hg, posed.features
+    rows: dict[str, Tensor | str] = {**per_vertex(posed)}
+    return Source(hg, hg.num_v, hg.num_e, features, features.shape[1], rows, **notes_of(posed))
+
+
+def _from_folder(options: argparse.Namespace) -> Source:
+    from rhgnn.distributed._folder import open_shards
+
+    for flag in ("features", "labels", "order"):
+        if getattr(options, flag, None) is not None:
+            raise UsageError(f"--{flag} belongs to `rhgnn shard`: {options.file} has its own")
+    layout, names = open_shards(options.file), ("labels", *Split._fields)
+    notes = layout.notes if isinstance(layout.notes, dict) else {}
+    complete = notes.keys() == set(Source._fields[-3:]) and layout.values.keys() >= set(names)
+    if layout.features is None or not complete:
+        raise UserError(f"{options.file}: has no labelled problem. Write it with `rhgnn shard`.")
+    sizes, rows = (layout.num_v, layout.num_e), {name: name for name in names}
+    return Source(options.file, *sizes, None, layout.features.width, {**rows}, **notes)
+
+
+def read_checkpoint(folder: Path) -> checkpoint.Checkpoint:
+    """A checkpoint that a grid wrote, as whole tensors."""
+    from rhgnn.distributed._tensors import read_tree
+
+    state = read_tree(folder)
+    try:
+        run, best = Run.from_json(state["extra"]["run"]), state["extra"]["best"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{folder}: is not a checkpoint from `rhgnn train --save`") from error
+    return checkpoint.Checkpoint(run, state["model"], best, state["optimizer"], state["rng"])

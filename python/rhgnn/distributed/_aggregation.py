@@ -1,0 +1,100 @@
+"""A layer's two hops, over the shards of a grid."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._aggregate import linear
+from .._config import config
+from .._ops import maps
+from .._recipes import Scalings
+from ._axes import empty
+from ._shard import Block, Shard
+
+
+class Aggregation:
+    """diag(out) H diag(edges) Hᵀ diag(into), from the home vertices' rows to theirs."""
+
+    def __init__(self, shard: Shard, scalings: Scalings, device: torch.device) -> None:
+        def column(scales: NDArray[np.float64]) -> Tensor | None:
+            own = scales[shard.home]
+            return None if (own == 1).all() else torch.tensor(own, device=device).unsqueeze(1)
+
+        self._shard = shard
+        self._whole, self._cut = shard.weighted(scalings.edges)
+        self._into, self._out = column(scalings.into), column(scalings.out)
+        ones = torch.ones(shard.home.stop - shard.home.start, 1, dtype=torch.float64, device=device)
+        with config(strategy="plain"):
+            # What a bias that is added before the map gets multiplied by.
+            self.row_sums = self(ones).squeeze(1)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _Aggregate.apply(x, self, self._into, self._out)
+
+    def run(self, x: Tensor, before: Tensor | None, after: Tensor | None) -> Tensor:
+        if x.shape[1] == 0:  # as it is on every rank that shares these columns
+            return x.clone()
+        guests = self._shard.guests
+        y = self._hops(self._with_guests(x, before))
+        if guests is not None:
+            y = guests.collected(*guests.start_collecting(y)).add_(y[: len(x)])
+        return y if after is None else y.mul_(after.to(x.dtype))
+
+    def _with_guests(self, x: Tensor, scales: Tensor | None) -> Tensor:
+        guests = self._shard.guests
+        if guests is None and scales is None:
+            return x.contiguous()
+        rows = empty(x, self._shard.rows, x.shape[1])
+        if scales is None:
+            rows[: len(x)] = x
+        else:
+            torch.mul(x, scales.to(x.dtype), out=rows[: len(x)])
+        if guests is not None:
+            guests.start_spreading(rows).wait()
+        return rows
+
+    def _hops(self, x: Tensor) -> Tensor:
+        """Each block's sums travel during the next product, and the last one's during the whole."""
+        totals, spreading, blocks = empty(x, self._cut.num_e, x.shape[1]), [], self._shard.blocks
+
+        def start(block: Block, partial: Tensor) -> tuple[Any, ...]:
+            return block, partial, block.route.start_collecting(partial)
+
+        def complete(block: Block, partial: Tensor, collecting: tuple[Any, Tensor]) -> None:
+            route, rows = block.route, totals[block.rows]
+            torch.add(partial[: route.owned], route.collected(*collecting), out=rows[: route.owned])
+            spreading.append(route.start_spreading(rows))
+            # Waiting for all but the latest frees their buffers.
+            while len(spreading) > 1:
+                spreading.pop(0).wait()
+
+        started = []
+        for block in blocks:
+            started.append(start(block, linear(block.structure, x, maps.TO_EDGES)))
+            if len(started) > 1:
+                complete(*started.pop(0))
+        y = linear(self._whole, x, maps.BOTH | maps.EDGE_WEIGHT)
+        if not blocks:
+            return y
+        del x
+        complete(*started.pop())
+        spreading.pop().wait()
+        return y.add_(linear(self._cut, totals, maps.TO_VERTICES | maps.EDGE_WEIGHT))
+
+
+class _Aggregate(torch.autograd.Function):
+    """The hops are symmetric, so the gradient is the same map with its outer scales exchanged."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, aggregation: Aggregation, into: Tensor | None, out: Tensor | None
+    ) -> Tensor:
+        ctx.transposed = aggregation, out, into
+        return aggregation.run(x, into, out)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Aggregate.apply(grads[0], *ctx.transposed), None, None, None

@@ -1,0 +1,91 @@
+"""The device mesh, and what travels along each of its axes."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+
+from .._native import buffers
+from ._grid import Grid
+
+Numbers = NDArray[np.int64]
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    return buffers.empty(like, *shape) if like.is_cpu else like.new_empty(shape)
+
+
+class Axis:
+    """The ranks that differ from this one in one coordinate. Each must make every call."""
+
+    def __init__(self, group: Any, device: torch.device) -> None:
+        self.group, self.device = group, device
+        self.size, self.index = dist.get_world_size(group), dist.get_rank(group)
+
+    def sum_(self, x: Tensor) -> Tensor:
+        if self.size > 1 and x.numel():
+            dist.all_reduce(x, group=self.group)
+        return x
+
+    def start_swap(self, x: Tensor, sent: list[int], out: Tensor, received: list[int]) -> Any:
+        """Sends each rank its run of x's rows. ``out`` has theirs after the result's ``wait``."""
+        return dist.all_to_all_single(out, x, received, sent, self.group, async_op=True)
+
+    def swap(self, x: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        out = empty(x, sum(received), *x.shape[1:])
+        self.start_swap(x.contiguous(), sent, out, received).wait()
+        return out
+
+    def start_shift(self, x: Tensor, out: Tensor, steps: int) -> list[Any]:
+        """Sends x so many ranks on, around a ring, and receives from as far back."""
+        transfers = [
+            dist.P2POp(op, rows, dist.get_global_rank(self.group, peer % self.size), self.group)
+            for op, rows, peer in (
+                (dist.irecv, out, self.index - steps),
+                (dist.isend, x, self.index + steps),
+            )
+            if rows.numel()
+        ]
+        return dist.batch_isend_irecv(transfers) if transfers else []
+
+    def trade(self, ids: NDArray[Any], sent: Sequence[int] | Numbers) -> tuple[Numbers, list[int]]:
+        """``swap`` for ids, whose receivers do not know how many are coming."""
+        counts, ones = [int(n) for n in sent], [1] * self.size
+        received = self.swap(torch.tensor(counts, device=self.device), ones, ones).tolist()
+        x = torch.tensor(ids, dtype=torch.int64, device=self.device)
+        return self.swap(x, counts, received).cpu().numpy(), received
+
+    def total(self, counts: NDArray[Any]) -> Numbers:
+        return self.sum_(torch.tensor(counts, dtype=torch.int64, device=self.device)).cpu().numpy()
+
+
+class Axes:
+    """This rank's place in a grid. Neighbouring ranks differ in p first, and in r last."""
+
+    def __init__(self, grid: Grid, device: torch.device, timeout: float) -> None:
+        ranks = torch.arange(dist.get_world_size(), device="cpu").view(grid)
+        # init_device_mesh would give these groups torch's own time-out of half an hour.
+        groups: list[Any] = [
+            dist.new_subgroups_by_enumeration(
+                ranks.movedim(d, -1).reshape(-1, size).tolist(), timedelta(seconds=timeout)
+            )[0]
+            for d, size in enumerate(grid)
+        ]
+        self.grid, self.device = grid, device
+        self.mesh = DeviceMesh.from_group(
+            groups, device.type, ranks, mesh_dim_names=("vertices", "columns", "hyperedges")
+        )
+        self.r, self.c, self.p = (Axis(group, device) for group in groups)
+        self.world = Axis(dist.group.WORLD, device)
+        # NCCL needs all of a group's ranks in its first call, which a shift may not have.
+        self.c.total(np.zeros(1))
+
+    def sum_over_rows_(self, x: Tensor) -> Tensor:
+        """Adds up over the ranks that hold the same columns."""
+        return self.r.sum_(self.p.sum_(x))

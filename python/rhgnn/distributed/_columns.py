@@ -1,0 +1,84 @@
+"""The steps that need whole rows, whose columns lie along the c axis."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _fused
+from ._axes import Axis, empty
+from ._grid import shares
+
+
+def project(axis: Axis, x: Tensor, weight: Tensor) -> Tensor:
+    """This rank's columns of X Wᵀ, from its columns of X and of W.
+
+    Each partial product goes straight to the rank that keeps it, while the next is computed.
+    """
+    if axis.size == 1:
+        return _product(x, weight)
+    pieces = weight.split(shares(len(weight), axis.size))
+    total: Tensor | None = None
+    arriving: Tensor | None = None
+    transfers: list[Any] = []
+    for steps in reversed(range(axis.size)):
+        partial = _product(x, pieces[(axis.index + steps) % axis.size])
+        while transfers:
+            transfers.pop().wait()
+        if arriving is not None:
+            total = arriving if total is None else total.add_(arriving)
+        if steps:
+            arriving = _Shift.apply(partial, axis, steps, len(pieces[axis.index]), transfers)
+    assert total is not None
+    return total.add_(partial)
+
+
+def _product(x: Tensor, weight: Tensor) -> Tensor:
+    if len(x) and weight.numel():
+        return _fused.projected(x, weight, None)
+    # An empty product stays in the graph, as the other ranks will wait for its gradient.
+    dense = x if x.layout == torch.strided else weight.new_zeros(()).expand(x.shape)
+    return dense @ weight.t()
+
+
+class _Shift(torch.autograd.Function):
+    """The result is there once the transfers that this adds to the list have been waited for."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, axis: Axis, steps: int, width: int, transfers: list[Any]
+    ) -> Tensor:
+        ctx.back = axis, -steps, x.shape[1]
+        out = empty(x, len(x), width)
+        transfers += axis.start_shift(x.contiguous(), out, steps)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        transfers: list[Any] = []
+        grad = _Shift.apply(grads[0], *ctx.back, transfers)
+        for transfer in transfers:
+            transfer.wait()
+        return grad, None, None, None, None
+
+
+def whole_rows(axis: Axis, x: Tensor, width: int) -> Tensor:
+    """Trades some columns of all the rows for all the columns of some."""
+    if axis.size == 1:
+        return x
+    heights, widths = shares(len(x), axis.size), shares(width, axis.size)
+    height = heights[axis.index]
+    sent, received = [n * x.shape[1] for n in heights], [height * n for n in widths]
+    pieces = _Swap.apply(x.reshape(-1), axis, sent, received).split(received)
+    return torch.cat([piece.view(height, n) for piece, n in zip(pieces, widths, strict=True)], 1)
+
+
+class _Swap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, axis: Axis, sent: list[int], received: list[int]) -> Tensor:
+        ctx.back = axis, received, sent
+        return axis.swap(x, sent, received)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        return _Swap.apply(grads[0], *ctx.back), None, None, None

@@ -1,0 +1,87 @@
+"""Asks Go's performance model which grid is fastest."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _go, _stored
+from ._grid import Grid
+from ._layout import Layout
+
+# The seconds that a unit of each of the terms of Go's grid.Terms takes.
+Machine = dict[str, float]
+
+_KEY, _VERSION = "rhgnn_machine", 1
+MACHINES: dict[str, Machine] = {
+    # One core to a rank and gloo, as calibrated on an AMD EPYC. The far link is a nominal 10 Gb/s.
+    "cpu": {
+        "call": 1.5e-5, "incidence": 1e-9, "gathered_byte": 1.5e-11, "written_byte": 6e-11,
+        "multiply_add": 2e-11, "near_message": 1e-4, "near_byte": 4e-10,
+        "far_message": 2e-4, "far_byte": 8e-10,
+    },
+    # Nominal, not measured: 1 TB/s of memory, 15 TFLOP/s, 100 GB/s in a host and 25 GB/s beyond.
+    "cuda": {
+        "call": 1.5e-5, "incidence": 2e-11, "gathered_byte": 1e-12, "written_byte": 2e-12,
+        "multiply_add": 1.3e-13, "near_message": 5e-6, "near_byte": 1e-11,
+        "far_message": 1e-5, "far_byte": 4e-11,
+    },
+}  # fmt: skip
+
+
+class Sizes(NamedTuple):
+    vertices: int
+    hyperedges: int
+    incidences: int
+    censuses: Sequence[dict[str, Any]] = ()
+
+    @staticmethod
+    def of(layout: Layout) -> "Sizes":
+        return Sizes(layout.num_v, layout.num_e, len(layout.hyperedges), layout.censuses)
+
+
+class Prediction(NamedTuple):
+    """Of one training step: the bytes that a rank sends on average, and that the fullest holds."""
+
+    grid: Grid
+    seconds: float
+    traffic: float
+    memory: float
+    counted: bool
+
+
+def aggregates_first(width_in: int, width_out: int, sparse: bool, has_gradient: bool) -> bool:
+    """Whether fewer columns are aggregated before a projection than after it, both passes told."""
+    return not sparse and width_in * (2 if has_gradient else 1) < 2 * width_out
+
+
+def rank_grids(
+    sizes: Sizes, widths: Sequence[int], non_zeros: int, ranks: int, per_host: int,
+    machine: Machine, itemsize: int = 4,
+) -> list[Prediction]:  # fmt: skip
+    """Every grid, the fastest first. ``non_zeros`` is 0 for dense features."""
+    layers = [
+        {
+            "in": into,
+            "out": out,
+            "aggregates_first": aggregates_first(into, out, i == 0 and non_zeros > 0, i > 0),
+            "non_zeros": 0 if i else non_zeros,
+        }
+        for i, (into, out) in enumerate(pairwise(widths))
+    ]
+    job = {"hypergraph": sizes._asdict(), "layers": layers, "size": itemsize, "machine": machine}
+    found = _go.ask("grid_rank", question={**job, "ranks": ranks, "per_host": per_host})
+    return [Prediction(**{**entry, "grid": Grid(*entry["grid"])}) for entry in found]
+
+
+def write_machine(path: Path, machine: Machine) -> None:
+    _stored.write_json(path, {_KEY: _VERSION, **machine})
+
+
+def read_machine(path: Path) -> Machine:
+    stored = _stored.read_json(path, _KEY, _VERSION)
+    for name in MACHINES["cpu"]:
+        if type(stored.get(name)) not in (int, float) or not 0 <= stored[name] < math.inf:
+            raise ValueError(f"{path}: {name!r} must be a number of seconds, 0 or more")
+    return {name: stored[name] for name in MACHINES["cpu"]}

@@ -1,0 +1,73 @@
+"""Dense or sparse features as arrays, of which a rank takes one block."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._hypergraph.arrays import as_numpy
+
+_BETA = "Sparse (CSR tensor support|invariant checks)"
+
+
+class Features(NamedTuple):
+    """A matrix in ``values``, or in CSR form if there is an ``indptr``."""
+
+    width: int
+    values: NDArray[Any]
+    indptr: NDArray[Any] | None = None
+    columns: NDArray[Any] | None = None
+
+    @staticmethod
+    def of(x: Tensor, num_v: int) -> "Features":
+        if not isinstance(x, Tensor) or not x.is_floating_point():
+            kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise TypeError(f"the features must be a floating-point tensor, not {kind}")
+        if x.dim() != 2 or len(x) != num_v:
+            raise ValueError(
+                f"the features have shape {tuple(x.shape)}, "
+                f"but need a row for each of the {num_v} vertices"
+            )
+        if x.layout == torch.strided:
+            return Features(x.shape[1], as_numpy(x, "the features"))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _BETA)
+            x = x.detach().to_sparse_csr()
+        arrays = x.values(), x.crow_indices(), x.col_indices()
+        return Features(x.shape[1], *(as_numpy(array, "the features") for array in arrays))
+
+    @property
+    def non_zeros(self) -> int:
+        """0 for dense features."""
+        return 0 if self.indptr is None else max(len(self.values), 1)
+
+    def rows(self, vertices: NDArray[Any]) -> "Features":
+        if self.indptr is None or self.columns is None:
+            return Features(self.width, self.values[vertices])
+        starts, ends = self.indptr[vertices], self.indptr[vertices + 1]
+        if ((starts < 0) | (starts > ends) | (ends > len(self.values))).any():
+            raise ValueError("the sparse features' row pointers are damaged")
+        indptr = np.concatenate([[0], np.cumsum(ends - starts, dtype=np.int64)])
+        entries = np.repeat(starts - indptr[:-1], ends - starts) + np.arange(indptr[-1])
+        return Features(self.width, self.values[entries], indptr, self.columns[entries])
+
+    def block(self, vertices: NDArray[Any], columns: slice) -> Tensor:
+        if self.indptr is None:
+            return torch.from_numpy(np.ascontiguousarray(self.values[vertices, columns]))
+        _, values, indptr, ids = self.rows(vertices)
+        assert indptr is not None and ids is not None
+        if ((ids < 0) | (ids >= self.width)).any():
+            raise ValueError(f"the sparse features have a column outside 0..{self.width - 1}")
+        kept = np.flatnonzero((ids >= columns.start) & (ids < columns.stop))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _BETA)
+            return torch.sparse_csr_tensor(
+                torch.from_numpy(np.searchsorted(kept, indptr)),
+                torch.from_numpy(ids[kept].astype(np.int64) - columns.start),
+                torch.from_numpy(values[kept]),
+                (len(vertices), columns.stop - columns.start),
+                check_invariants=False,
+            )

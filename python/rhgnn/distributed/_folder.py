@@ -1,0 +1,189 @@
+"""The folder of shards: a manifest, and .npy arrays of which each rank maps one run."""
+
+import json
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._hypergraph.arrays import as_numpy
+from .._hypergraph.files import FilePath
+from .._hypergraph.hypergraph import Hypergraph, structure_of
+from .._ops import maps
+from .._recipes import Scalings, scalings
+from .._structure import Structure
+from . import _go, _stored
+from ._features import Features
+from ._layout import Layout, arrange
+
+MANIFEST, _KEY, _VERSION = "shards.json", "rhgnn_shards", 1
+_MAPS = {
+    "hgnn": maps.HGNN,
+    "mean": maps.MEAN,
+    "unweighted_mean": maps.MEAN & ~maps.EDGE_WEIGHT,
+    "unigcn": maps.UNIGCN,
+    "mean_then_sum": maps.MEAN_THEN_SUM,
+}
+_POWERS = [1 << n for n in range(_go.PIECES.bit_length())]
+# The (r, p) that are counted in advance. The model estimates the others from their neighbours.
+_SPLITS = sorted(
+    {(r, p) for r in range(1, 17) for p in range(1, 16 // r + 1)}
+    | {(r, p) for r in _POWERS for p in _POWERS if r * p <= _go.PIECES}
+)
+_BYTES_AT_ONCE = 1 << 26
+
+
+def write_shards(
+    folder: FilePath,
+    hg: Hypergraph,
+    features: Tensor | None = None,
+    values: Mapping[str, Tensor] | None = None,
+    *,
+    order: str = "partition",
+    notes: Any = None,
+) -> None:
+    """Partitions a hypergraph once, for any grid. Call it in one process.
+
+    Args:
+        folder: A new or empty folder, or one of shards, which is replaced once the new is whole.
+        hg: The hypergraph.
+        features: A dense or sparse matrix, for ``ShardedModel.local_features``.
+        values: Tensors with a row for each vertex, such as labels and masks, for
+            ``ShardedModel.local_rows``.
+        order: ``"partition"`` minimises the cut. ``"random"`` is a plain double permutation.
+        notes: Anything that JSON can hold, kept in ``shards.json``.
+    """
+    target, structure = Path(folder).resolve(), structure_of(hg)
+    check_replaceable(target)
+    json.dumps(notes)
+    matrix = None if features is None else Features.of(features, structure.num_v)
+    given = {str(name): as_numpy(rows, name) for name, rows in (values or {}).items()}
+    for name, rows in given.items():
+        if rows.shape[:1] != (structure.num_v,) or rows.dtype.kind not in "biuf":
+            raise ValueError(f"{name!r} needs numbers for each of the {structure.num_v} vertices")
+    layout = arrange(structure, order, _go.PIECES, _defined_maps(structure))
+    layout.count(_SPLITS)
+
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        manifest = {
+            _KEY: _VERSION,
+            "order": order,
+            "num_e": layout.num_e,
+            "width": None if matrix is None else matrix.width,
+            "values": list(given),
+            "notes": notes,
+            "bytes": _write_arrays(draft, layout, matrix, list(given.values())),
+            "checksum": _stored.checksum(*sorted(draft.iterdir())),
+            "censuses": layout.censuses,
+        }
+        _stored.write_json(draft / MANIFEST, manifest)
+        check_replaceable(target)
+        old = draft.with_suffix(".old")
+        if target.exists():
+            target.rename(old)
+        draft.rename(target)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _defined_maps(structure: Structure) -> Iterator[int]:
+    """Negative weights can leave a degree without a root, which only some maps need."""
+    for code in _MAPS.values():
+        try:
+            scalings(structure, code)
+        except ValueError:
+            continue
+        yield code
+
+
+def check_replaceable(folder: Path) -> None:
+    present = set(os.listdir(folder)) if folder.exists() else set()
+    if MANIFEST in present:
+        present -= {MANIFEST, *_stored.read_json(folder / MANIFEST, _KEY, _VERSION)["bytes"]}
+    if present:
+        raise FileExistsError(f"{folder} holds {min(present)}, which is not a shard")
+
+
+def _write_arrays(
+    folder: Path, layout: Layout, features: Features | None, values: list[NDArray[Any]]
+) -> dict[str, int]:
+    """Returns each file's size."""
+    ready = {name: getattr(layout, name) for name in ("vertices", "indptr", "hyperedges", "marks")}
+    for name, code in _MAPS.items():
+        if code in layout.scalings:
+            ready |= {f"{name}.{k}": v for k, v in layout.scalings[code]._asdict().items()}
+    unordered = {f"values.{i}": rows for i, rows in enumerate(values)}
+    if features is not None and features.indptr is None:
+        unordered["features"] = features.values
+    elif features is not None:
+        sparse = features.rows(layout.vertices)[1:]
+        ready |= dict(zip(("features", "features.indptr", "features.columns"), sparse, strict=True))
+    for name, array in {**ready, **unordered}.items():
+        with open(folder / f"{name}.npy", "wb") as file:
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            step = _BYTES_AT_ONCE // max(array[:1].nbytes, 1) + 1
+            for start in range(0, len(array), step):
+                rows = slice(start, start + step)
+                file.write(array[rows if name in ready else layout.vertices[rows]].tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+    return {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
+
+
+def open_shards(folder: FilePath) -> Layout:
+    """Maps the arrays, and reads none of them. It names any that is missing or cut short."""
+    path = Path(folder, MANIFEST)
+    manifest = _stored.read_json(path, _KEY, _VERSION)
+    try:
+        return _layout(path.parent, manifest)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+
+
+def _layout(folder: Path, manifest: dict[str, Any]) -> Layout:
+    def array(name: str, rows: int | None = None, dtype: type | None = None) -> NDArray[Any]:
+        path = folder / f"{name}.npy"
+        _stored.check_size(path, manifest["bytes"][path.name], "shard")
+        try:
+            mapped = np.lib.format.open_memmap(path, "r")
+        except Exception as error:  # NumPy's header parser raises errors of many kinds
+            raise ValueError(f"the shard {path} is damaged: {error}") from error
+        if rows not in (None, len(mapped)) or (dtype is not None and mapped.dtype != dtype):
+            raise ValueError(f"the shard {path} does not belong with the others")
+        return np.asarray(mapped)
+
+    vertices, marks = array("vertices", None, np.int32), array("marks", _go.PIECES + 1, np.int64)
+    num_v, num_e, width = len(vertices), manifest["num_e"], manifest["width"]
+    if marks[0] != 0 or marks[-1] != num_v or (np.diff(marks) < 0).any():
+        raise ValueError(f"the shard {folder / 'marks.npy'} is damaged")
+    features = None
+    if "features.indptr.npy" in manifest["bytes"]:
+        entries = array("features")
+        indptr = array("features.indptr", num_v + 1)
+        features = Features(width, entries, indptr, array("features.columns", len(entries)))
+    elif width is not None:
+        features = Features(width, array("features", num_v))
+    sizes = {"into": num_v, "edges": num_e, "out": num_v}
+    return Layout(
+        str(folder), manifest["order"], num_e, zlib.crc32(json.dumps(manifest).encode()),
+        vertices, array("indptr", num_v + 1, np.int64), array("hyperedges", None, np.int32), marks,
+        {
+            code: Scalings(*(array(f"{name}.{part}", n, np.float64) for part, n in sizes.items()))
+            for name, code in _MAPS.items()
+            if f"{name}.edges.npy" in manifest["bytes"]
+        },
+        manifest["censuses"], features,
+        {name: array(f"values.{i}", num_v) for i, name in enumerate(manifest["values"])},
+        manifest["notes"],
+    )  # fmt: skip

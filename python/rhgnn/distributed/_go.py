@@ -1,0 +1,26 @@
+"""The Go exports that lay shards out, and model their speed."""
+
+import ctypes
+import json
+from typing import Any
+
+from .._native.library import declare, library
+
+declare(
+    grid_arrange="pipippppp",
+    grid_bounds="pip",
+    grid_deal="piiipp",
+    grid_count="piiiippppp",
+    grid_rank="pp",
+    grid_fit="pp",
+)
+
+# As in Go's shard package.
+PIECES = CLUSTERS = 4096
+
+
+def ask(name: str, *args: Any, question: Any) -> Any:
+    """Calls an export that ends with a question and an answer in JSON."""
+    go, answer = library(), ctypes.c_void_p()
+    go.call(name, *args, json.dumps(question).encode(), ctypes.byref(answer))
+    return json.loads(go.take_text(answer.value))

@@ -1,0 +1,147 @@
+"""A model that runs on one rank's part of a hypergraph."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._recipes import Recipe, recipes
+from ._aggregation import Aggregation
+from ._axes import Axes
+from ._columns import project, whole_rows
+from ._costs import aggregates_first
+from ._ending import check_ending, end
+from ._features import Features
+from ._grid import share
+from ._layout import Layout
+from ._parameters import as_blocks, distribute
+from ._shard import Shard
+from ._world import together
+
+
+class ShardedModel(nn.Module):
+    """What ``parallelize`` returns. Every rank must call the same methods in the same order.
+
+    Attributes:
+        module: The model, whose parameters are now DTensors.
+        mesh: The ``DeviceMesh``, with the axes "vertices", "columns" and "hyperedges".
+        grid: The mesh's shape.
+        vertices: The ids of the rows that ``forward`` returns here. Each vertex is on one rank.
+    """
+
+    def __init__(self, model: nn.Module, layout: Layout, axes: Axes, blocks: int | None) -> None:
+        super().__init__()
+        self.module, self.mesh, self.grid = model, axes.mesh, axes.grid
+        self.training, steps = model.training, recipes(model)
+        self._widths = [steps[0].weight.shape[1], *(len(step.weight) for step in steps)]
+        self._layout, self._axes, self._shard = layout, axes, Shard(layout, axes, blocks)
+        self._aggregations = {
+            code: Aggregation(self._shard, layout.scalings[code], axes.device)
+            for code in sorted({step.code for step in steps})
+        }
+        ids = layout.vertices[self._shard.home]
+        self._home = torch.tensor(ids, dtype=torch.int64, device=axes.device)
+        self._results = share(len(ids), axes.c.size, axes.c.index)
+        self.vertices = self._home[self._results].clone()
+        distribute(model, axes)
+
+    def local_features(self, features: Tensor | None = None) -> Tensor:
+        """This rank's block of the whole features, dense or sparse. By default, the folder's.
+
+        The block is a copy: no gradient flows back to ``features``.
+        """
+        layout, home = self._layout, self._shard.home
+        with together():
+            if features is not None:
+                matrix, rows = Features.of(features, layout.num_v), layout.vertices[home]
+            elif layout.features is not None:
+                matrix, rows = layout.features, np.arange(home.start, home.stop)
+            else:
+                raise ValueError(f"{layout.name} comes with no features, so pass them")
+            if matrix.width != self._widths[0]:
+                raise ValueError(
+                    f"the features have {matrix.width} columns, "
+                    f"but the model takes {self._widths[0]}"
+                )
+            block = matrix.block(rows, self._columns(matrix.width))
+        return block.to(self._axes.device, self._dtype())
+
+    def local_rows(self, values: Tensor | str) -> Tensor:
+        """The rows ``vertices`` of a tensor over all vertices, or of the folder's by name."""
+        layout = self._layout
+        if isinstance(values, str):
+            if values not in layout.values:
+                raise ValueError(f"{layout.name} has no {values!r}, but {list(layout.values)}")
+            rows = layout.values[values][self._shard.home][self._results]
+            return torch.tensor(rows, device=self._axes.device)
+        if values.shape[:1] != (layout.num_v,):
+            raise ValueError(
+                f"a tensor of shape {tuple(values.shape)} does not have a row for each of the "
+                f"{layout.num_v} vertices"
+            )
+        return values[self.vertices.to(values.device)].to(self._axes.device)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The model's result for ``vertices``, from what ``local_features`` returned."""
+        columns = self._columns(self._widths[0])
+        shape, dtype = (len(self._home), columns.stop - columns.start), self._dtype()
+        if x.shape != shape or x.dtype != dtype:
+            raise ValueError(
+                f"expected this rank's {dtype} block of shape {shape}, from local_features, "
+                f"but got a {x.dtype} tensor of shape {tuple(x.shape)}"
+            )
+        with as_blocks(self.module, self._axes), torch.autocast(x.device.type, enabled=False):
+            for step, width in zip(recipes(self.module), self._widths[:-1], strict=True):
+                check_ending(step)
+                first = self._columns(len(step.weight)).start
+                x = self._convolve(x, step, width)
+                x = end(x, step, self._axes, self._layout.num_v, self._home, first)
+        return whole_rows(self._axes.c, x, self._widths[-1])
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of all ranks' values, such as losses or hits, of which some may have none.
+
+        Its ``backward``, called on every rank, gives the gradients of that mean.
+        """
+        own = values.sum(dtype=torch.float64)
+        total, count = self._axes.world.sum_(
+            torch.stack([own.detach(), own.new_tensor(values.numel())])
+        )
+        # The value is everyone's, and the gradient is this rank's share.
+        mean = (total + (own - own.detach()).nan_to_num(0.0)) / count
+        return mean.to(values.dtype) if values.is_floating_point() else mean
+
+    @torch.no_grad()
+    def gather(self, rows: Tensor) -> Tensor:
+        """Every rank's rows, in the order of the vertex ids, on every rank."""
+        world, count = self._axes.world, len(self.vertices)
+        if rows.shape[:1] != (count,):
+            raise ValueError(f"expected this rank's {count} rows, not shape {tuple(rows.shape)}")
+        sent = [count] * world.size
+        ids, received = world.trade(np.tile(self.vertices.cpu().numpy(), world.size), sent)
+        everyone = world.swap(torch.cat([rows] * world.size), sent, received)
+        return everyone[torch.from_numpy(np.argsort(ids)).to(rows.device)]
+
+    def _dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
+    def _columns(self, width: int) -> slice:
+        return share(width, self._axes.c.size, self._axes.c.index)
+
+    def _convolve(self, x: Tensor, step: Recipe, width: int) -> Tensor:
+        aggregation, bias = self._aggregations[step.code], step.bias_first
+
+        def spread(z: Tensor) -> Tensor:
+            y = aggregation(z)
+            if isinstance(step.own, Tensor):
+                return y.addcmul_(z, step.own)
+            return y if step.own is None else y.add_(z, alpha=step.own)
+
+        if aggregates_first(width, len(step.weight), x.layout != torch.strided, x.requires_grad):
+            x = project(self._axes.c, spread(x), step.weight)
+            if bias is not None:
+                factors = aggregation.row_sums.to(x.dtype)
+                x = x.addr_(factors if step.own is None else factors + step.own, bias)
+        else:
+            x = project(self._axes.c, x, step.weight)
+            x = spread(x if bias is None else x.add_(bias))
+        return x if step.bias_last is None else x.add_(step.bias_last)

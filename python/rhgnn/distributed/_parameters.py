@@ -1,0 +1,149 @@
+"""A model's tensors as DTensors, and the blocks of them that a rank computes with.
+
+A weight's input columns are split over c and its output rows over p. A rank borrows the other rows
+for a step, which is far less to send than the activations that they multiply.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ._axes import Axes
+from ._grid import shares
+
+_MATRIX: dict[str, Any] = {"columns": Shard(1), "hyperedges": Shard(0)}
+_VECTOR: dict[str, Any] = {"columns": Shard(0), "hyperedges": Replicate()}
+_SCALAR: dict[str, Any] = {"columns": Replicate(), "hyperedges": Replicate()}
+_replaced = WeakIdKeyDictionary()
+
+
+def _kind(name: str, tensor: Tensor) -> dict[str, Any]:
+    return _SCALAR if name == "eps" else {1: _VECTOR, 2: _MATRIX}.get(tensor.dim(), _SCALAR)
+
+
+def distribute(model: nn.Module, axes: Axes) -> None:
+    """Replaces the model's tensors with shards of rank 0's."""
+    # DTensor searches for each new op's strategy, which takes five times as long for each axis.
+    names = tuple(name for name in _MATRIX if axes.mesh[name].size() > 1) or ("columns",)
+    mesh = axes.mesh[names]
+
+    def shard(name: str, tensor: Tensor) -> DTensor:
+        whole, kind = tensor.detach().clone(), _kind(name, tensor)
+        dist.broadcast(whole, 0)
+        return distribute_tensor(whole, mesh, [kind[axis] for axis in names], src_data_rank=None)
+
+    _watch_optimizers()
+    shards: dict[Tensor, nn.Parameter] = {}
+    for module in model.modules():
+        for name, old in list(module.named_parameters(recurse=False)):
+            if old not in shards:
+                shards[old] = nn.Parameter(shard(name, old), old.requires_grad)
+                _replaced[old] = True
+            setattr(module, name, shards[old])
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            if buffer.dim():
+                setattr(module, name, shard(name, buffer))
+
+
+@functools.cache
+def _watch_optimizers() -> None:
+    """An optimiser that still has the whole parameters would train nothing, in silence."""
+
+    def check(optimizer: Optimizer, *_: Any) -> None:
+        if any(p in _replaced for group in optimizer.param_groups for p in group["params"]):
+            raise ValueError("make the optimiser after parallelize, which replaces the parameters")
+
+    register_optimizer_step_pre_hook(check)
+
+
+def local(tensor: Tensor) -> Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def shard_like(model_tensor: Tensor, given: Tensor) -> Tensor:
+    """This rank's part of a whole tensor, if it has the shape of one that is sharded."""
+    if not isinstance(model_tensor, DTensor) or given.shape != model_tensor.shape:
+        return given
+    mesh, placements = model_tensor.device_mesh, model_tensor.placements
+    return distribute_tensor(given.to(model_tensor.device), mesh, placements, src_data_rank=None)
+
+
+@contextlib.contextmanager
+def as_blocks(model: nn.Module, axes: Axes) -> Iterator[None]:
+    """Inside, each parameter is a plain tensor: all of it that bears on this rank's columns."""
+    places: list[tuple[Any, str, Any]] = [
+        (module._parameters, name, parameter)
+        for module in model.modules()
+        for name, parameter in module.named_parameters(recurse=False)
+    ]
+    for _, name, parameter in places:
+        if not isinstance(parameter, DTensor):
+            raise TypeError(f"the parameter {name!r} was put in the model after parallelize")
+    sharded = [parameter for _, _, parameter in places]
+    kinds = [_kind(name, parameter) for _, name, parameter in places]
+    blocks = _Borrow.apply(axes, sharded, kinds, *(parameter.to_local() for parameter in sharded))
+    try:
+        for (parameters, name, _), block in zip(places, blocks, strict=True):
+            parameters[name] = block
+        yield
+    finally:
+        for parameters, name, parameter in places:
+            parameters[name] = parameter
+
+
+class _Borrow(torch.autograd.Function):
+    """All parameters travel in one message, and so do their gradients."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, axes: Axes, sharded: list[DTensor], kinds: list[Any], *own: Tensor
+    ) -> tuple[Tensor, ...]:
+        p, blocks = axes.p, [tensor.view_as(tensor) for tensor in own]
+        ctx.axes, ctx.kinds = axes, kinds
+        ctx.set_materialize_grads(False)
+        matrices = [i for i, kind in enumerate(kinds) if kind is _MATRIX]
+        if p.size > 1:
+            # The elements that each rank has of each matrix.
+            sizes = torch.tensor(
+                [[n * own[i].shape[1] for n in shares(len(sharded[i]), p.size)] for i in matrices]
+            ).T
+            flat = torch.cat([own[i].reshape(-1) for i in matrices])
+            pieces = p.swap(flat.repeat(p.size), [len(flat)] * p.size, sizes.sum(1).tolist())
+            split = pieces.split(sizes.flatten().tolist())
+            for m, i in enumerate(matrices):
+                rows = torch.cat(split[m :: len(matrices)])
+                blocks[i] = rows.view(len(sharded[i]), own[i].shape[1])
+        frozen = (b for b, tensor in zip(blocks, sharded, strict=True) if not tensor.requires_grad)
+        ctx.mark_non_differentiable(*frozen)
+        return tuple(blocks)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        axes, p = ctx.axes, ctx.axes.p
+        # Each gradient, as what goes to each rank of the p axis.
+        pieces = {
+            i: grad.split(shares(len(grad), p.size)) if kind is _MATRIX else (grad,) * p.size
+            for i, (grad, kind) in enumerate(zip(grads, ctx.kinds, strict=True))
+            if grad is not None
+        }
+        flat = torch.cat([parts[k].reshape(-1) for k in range(p.size) for parts in pieces.values()])
+        if p.size > 1:
+            sent = [sum(parts[k].numel() for parts in pieces.values()) for k in range(p.size)]
+            size = sent[p.index]
+            flat = p.swap(flat, sent, [size] * p.size).view(p.size, size).sum(0)
+        sums = axes.r.sum_(flat).split([parts[p.index].numel() for parts in pieces.values()])
+        own: list[Tensor | None] = [None] * len(grads)
+        for (i, parts), total in zip(pieces.items(), sums, strict=True):
+            total = total.view(parts[p.index].shape)
+            own[i] = axes.c.sum_(total) if ctx.kinds[i] is _SCALAR else total
+        return None, None, None, *own

@@ -1,0 +1,49 @@
+"""Moves a row only between the rank that owns it and the ranks that touch it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._ops import maps
+from .._ops.propagate import propagate
+from .._structure import Structure
+from ._axes import Axis, empty
+
+
+class Route:
+    """Built from the ids of the rows that a rank owns, ascending, and of those it has copies of.
+
+    The copies are grouped by their owners, and ``counts`` has the size of each group.
+    """
+
+    def __init__(
+        self, axis: Axis, owned: NDArray[Any], copies: NDArray[Any], counts: NDArray[Any]
+    ) -> None:
+        lent, self._lent = axis.trade(copies, counts)
+        self._axis, self._borrowed = axis, counts.tolist()
+        self.owned, self.copies = len(owned), len(copies)
+        # With a hyperedge of one member for each copy lent, the two hops pick rows and add them
+        # back in a fixed order, which index_add does not do on a GPU.
+        self._loans = Structure.of(
+            len(owned), np.arange(len(lent) + 1, dtype=np.int32),
+            np.searchsorted(owned, lent).astype(np.int32), np.ones(len(lent)),
+        )  # fmt: skip
+
+    def start_spreading(self, rows: Tensor) -> Any:
+        """Fills in the copies, which follow the owned rows, by the result's ``wait``."""
+        loans = self._loans
+        lent = propagate(rows[: self.owned], maps.TO_EDGES, loans.num_e, *loans.args)
+        return self._axis.start_swap(lent, self._lent, rows[self.owned :], self._borrowed)
+
+    def start_collecting(self, rows: Tensor) -> tuple[Any, Tensor]:
+        """Sends the copies to their owners. ``collected`` takes the result."""
+        arriving = empty(rows, self._loans.num_e, rows.shape[1])
+        work = self._axis.start_swap(rows[self.owned :], self._borrowed, arriving, self._lent)
+        return work, arriving
+
+    def collected(self, work: Any, arriving: Tensor) -> Tensor:
+        """The sum of the other ranks' copies of each owned row."""
+        work.wait()
+        return propagate(arriving, maps.TO_VERTICES, self.owned, *self._loans.args)

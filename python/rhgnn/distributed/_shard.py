@@ -1,0 +1,133 @@
+"""One rank's incidences, and the routes to the ranks that share their rows.
+
+Vertex part i is cut into p pieces, and rank (i, ·, k) is the home of piece k. A rank reads its own
+piece's incidences, and passes each to the rank of its part that has the hyperedge. There the
+vertex is a guest. A hyperedge with members in several vertex parts is cut.
+"""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._hypergraph.arrays import from_pairs
+from .._structure import Structure
+from ._axes import Axes, Axis, Numbers
+from ._go import CLUSTERS
+from ._layout import Layout, deal
+from ._route import Route
+from ._world import together
+
+# A block of fewer rows costs more in messages than it hides.
+_BLOCK_ROWS, _MOST_BLOCKS = 2048, 4
+
+
+class Block(NamedTuple):
+    """Some cut hyperedges, and their place among all of this rank's."""
+
+    structure: Structure
+    route: Route
+    rows: slice
+
+
+class Shard:
+    """Its rows are the home vertices and then the guests. All ranks must build theirs at once."""
+
+    def __init__(self, layout: Layout, axes: Axes, blocks: int | None) -> None:
+        r, p, self._num_e = axes.r, axes.p, layout.num_e
+        bounds = layout.bounds(r.size * p.size)[r.index * p.size :][: p.size + 1]
+        self.home = slice(*bounds[p.index : p.index + 2].tolist())
+        home = np.arange(self.home.start, self.home.stop)
+        with together():
+            vertices, edges = _read(layout, self.home)
+        self.guests: Route | None = None
+        rows, self.rows = vertices - self.home.start, len(home)
+        if p.size > 1:
+            parts = self._parts(axes, edges, layout.order)
+            pairs = np.stack([vertices, edges], 1)[np.argsort(parts, kind="stable")]
+            vertices, edges = p.trade(pairs, np.bincount(parts, minlength=p.size))[0].T
+            away = (vertices < self.home.start) | (vertices >= self.home.stop)
+            guests, numbers = np.unique(vertices[away], return_inverse=True)
+            rows, self.rows = vertices - self.home.start, len(home) + len(guests)
+            rows[away] = len(home) + numbers
+            self.guests = Route(p, home, guests, np.diff(np.searchsorted(guests, bounds)))
+        self.incidences = len(rows)
+
+        touched, numbers = np.unique(edges, return_inverse=True)
+        owners = _owners(r, touched) if r.size > 1 else np.full(len(touched), -1)
+        cut = owners >= 0
+        shared = int(r.total(np.array([cut.sum()]))[0])
+        blocks = shared and (blocks or min(shared // (r.size * _BLOCK_ROWS) + 1, _MOST_BLOCKS))
+        # Whole hyperedges come first. Then, block by block: those owned, and the others by owner.
+        groups = np.where(cut, self._clusters(touched) % max(blocks, 1), -1)
+        order = np.lexsort((np.where(owners == r.index, -1, owners), groups))
+        self._edges, owners = touched[order], owners[order]
+        self._indptr, self._members = from_pairs(
+            self.rows, len(order), rows, np.argsort(order)[numbers]
+        )
+        starts = np.searchsorted(groups[order], np.arange(blocks + 1)).tolist()
+        self._whole, self.blocks = starts[0], []
+        for start, end in pairwise(starts):
+            ids, theirs = self._edges[start:end], owners[start:end] != r.index
+            counts = np.bincount(owners[start:end][theirs], minlength=r.size)
+            route = Route(r, ids[~theirs], ids[theirs], counts)
+            place = slice(start - self._whole, end - self._whole)
+            self.blocks.append(Block(self._structure(start, end, None), route, place))
+
+    def weighted(self, scales: NDArray[np.float64]) -> tuple[Structure, Structure]:
+        """The whole hyperedges and the cut ones, given a weight for each of the layout's."""
+        return (
+            self._structure(0, self._whole, scales),
+            self._structure(self._whole, len(self._edges), scales),
+        )
+
+    def _structure(self, start: int, end: int, scales: NDArray[np.float64] | None) -> Structure:
+        indptr = self._indptr[start : end + 1]
+        weights = np.ones(end - start) if scales is None else scales[self._edges[start:end]]
+        members = self._members[indptr[0] : indptr[-1]].copy()
+        return Structure.of(self.rows, indptr - indptr[0], members, weights)
+
+    def _clusters(self, edges: Numbers) -> Numbers:
+        return edges * CLUSTERS // max(self._num_e, 1)
+
+    def _parts(self, axes: Axes, edges: Numbers, order: str) -> NDArray[np.int32]:
+        """The hyperedge part of each incidence."""
+        r, p, clusters = axes.r, axes.p, self._clusters(edges)
+        tally = np.zeros((r.size + p.size, CLUSTERS), np.int64)
+        tally[[r.index, r.size + p.index]] = np.bincount(clusters, minlength=CLUSTERS)
+        return deal(r.total(p.total(tally)), r.size, p.size, order)[clusters]
+
+
+def _read(layout: Layout, home: slice) -> tuple[Numbers, Numbers]:
+    """The vertex and the hyperedge of each incidence of the home vertices."""
+    indptr = np.array(layout.indptr[home.start : home.stop + 1])
+    edges = layout.hyperedges[indptr[0] : indptr[-1]].astype(np.int64)
+    ids, degrees = layout.vertices[home], np.diff(indptr)
+    faults = {
+        "vertices": (ids < 0) | (ids >= layout.num_v),
+        "indptr": np.append(degrees < 0, indptr[0] < 0 or indptr[-1] > len(layout.hyperedges)),
+        "hyperedges": (edges < 0) | (edges >= layout.num_e),
+    }
+    for name, wrong in faults.items():
+        if wrong.any():
+            raise ValueError(f"the shard {Path(layout.name, name)}.npy is damaged")
+    return np.repeat(np.arange(home.start, home.stop), degrees), edges
+
+
+def _owners(axis: Axis, touched: Numbers) -> Numbers:
+    """The rank that adds up each hyperedge's partial sums, or -1 if no other rank touches it.
+
+    Rank e mod r hears from the n ranks that touch hyperedge e, and names number e mod n of them.
+    """
+    order = np.argsort(touched % axis.size, kind="stable")
+    asked, counts = axis.trade(
+        touched[order], np.bincount(touched % axis.size, minlength=axis.size)
+    )
+    askers = np.repeat(np.arange(axis.size), counts)[np.argsort(asked, kind="stable")]
+    edges, numbers, touching = np.unique(asked, return_inverse=True, return_counts=True)
+    chosen = askers[np.cumsum(touching) - touching + edges % touching]
+    owners = np.empty_like(touched)
+    owners[order] = axis.trade(np.where(touching > 1, chosen, -1)[numbers], counts)[0]
+    return owners

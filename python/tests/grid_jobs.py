@@ -1,0 +1,209 @@
+"""What the ranks of the distributed tests run. Each imports this file, so it imports little."""
+
+import contextlib
+import io
+import os
+import signal
+import time
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.tensor import DTensor
+
+import rhgnn
+from benchmarks.grid import counting
+from rhgnn.distributed import load_checkpoint, parallelize, save_checkpoint
+
+
+class Case(NamedTuple):
+    grid: str
+    model: str = "HGNN"
+    widths: tuple = (7, 11, 5)
+    options: tuple = ()
+    num_v: int = 61
+    num_e: int = 43
+    sparse: bool = False
+    dtype: torch.dtype = torch.float64
+    epochs: int = 2
+    placing: tuple = ()
+
+    def __str__(self):
+        changed = [
+            f"{k}={v}" for k, v in self._asdict().items() if v != self._field_defaults.get(k)
+        ]
+        return ",".join(changed).replace(" ", "")
+
+
+def problem(num_v=61, num_e=43, width=7, classes=5, dtype=torch.float64):
+    """Has communities, weights, isolated vertices, repeated members and an empty hyperedge."""
+    random = np.random.default_rng(num_v)
+    active = max(num_v * 9 // 10, 1)
+    edges = [
+        (random.integers(active) + random.integers(active if e % 5 == 0 else 9, size=e % 7))
+        % active
+        for e in range(num_e)
+    ]
+    edges = [(edge * 7919 % num_v).tolist() for edge in edges]
+    hg = rhgnn.Hypergraph(num_v, edges, random.uniform(0.5, 2, num_e), merge=False)
+    x = random.normal(size=(num_v, width)) * (random.random((num_v, width)) < 0.6)
+    train = torch.from_numpy(random.random(num_v) < 0.5).index_fill(0, torch.tensor(0), True)
+    return (
+        hg,
+        torch.from_numpy(x).to(dtype),
+        torch.from_numpy(random.integers(classes, size=num_v)),
+        train,
+    )
+
+
+def build(case):
+    hg, x, labels, train = problem(case.num_v, case.num_e, *case.widths[::2], case.dtype)
+    torch.manual_seed(1)
+    options = {"num_layers": 3, **dict(case.options)}
+    model = getattr(rhgnn.models, case.model)(*case.widths, **options).to(case.dtype)
+    return model, hg, x.to_sparse() if case.sparse else x, labels, train
+
+
+def whole(state):
+    return {k: v.full_tensor() if isinstance(v, DTensor) else v for k, v in state.items()}
+
+
+class Trainer:
+    """The same training in one process or, with a grid, over the job's ranks."""
+
+    def __init__(self, case, sharded, source=None):
+        self.model, hg, x, self.labels, self.train = build(case)
+        self.net, self.args, self.mean, self.gather = self.model, (x, hg), torch.mean, torch.clone
+        if sharded:
+            net = parallelize(self.model, source or hg, case.grid, **dict(case.placing))
+            self.net, self.mean, self.gather = net, net.mean, net.gather
+            self.args = (net.local_features(None if source else x),)
+            self.labels = net.local_rows("labels" if source else self.labels)
+            self.train = net.local_rows(self.train)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), 0.01, weight_decay=5e-4)
+
+    def step(self):
+        self.optimizer.zero_grad()
+        scores = self.net.train()(*self.args)[self.train]
+        loss = self.mean(
+            nn.functional.cross_entropy(scores, self.labels[self.train], reduction="none")
+        )
+        loss.backward()
+        self.optimizer.step()
+        return loss.item()
+
+
+def train(case, sharded=True, source=None):
+    trainer = Trainer(case, sharded, source)
+    losses = [trainer.step() for _ in range(case.epochs)]
+    with torch.no_grad():
+        scores = trainer.net.eval()(*trainer.args)
+    named = trainer.model.named_parameters()
+    return {
+        "losses": torch.tensor(losses, dtype=torch.float64),
+        "scores": trainer.gather(scores),
+        "accuracy": trainer.mean((scores.argmax(1) == trainer.labels).double()),
+        "state": whole(trainer.model.state_dict()),
+        "grads": whole({name: p.grad for name, p in named if p.grad is not None}),
+    }
+
+
+def each(*calls):
+    """Runs several (job, *args) in one launch."""
+    return [job(*args) for job, *args in calls]
+
+
+def refusal(job, *args):
+    try:
+        job(*args)
+    except (ValueError, TypeError, OSError) as error:
+        return str(error)
+    return "nothing was raised"
+
+
+def start(grid, source=None, change=None):
+    model, hg, *_ = build(Case(grid))
+    if change == "layer":
+        model.layers[1] = rhgnn.nn.JHConv(11, 11)
+    if change == "activation":
+        model.layers[0].act = nn.Softmax(1)
+    if change == "hypergraph" and dist.get_rank() == 1:
+        hg.add_hyperedges([1, 2, 3])
+    if change == "twice":
+        parallelize(model, hg, grid)
+    optimizer = torch.optim.SGD(model.parameters())
+    if isinstance(source, list):
+        source = source[dist.get_rank()]
+    net = parallelize(model.half() if change == "half" else model, source or hg, grid)
+    if change == "early optimiser":
+        optimizer.step()
+    if change == "whole features":
+        net(torch.zeros(61, 7, dtype=torch.float64))
+    net.local_features()
+
+
+def customised(grid, sharded=True):
+    """Mixed layers, another activation, a frozen weight, input gradients and clipping."""
+    model, hg, x, *_ = build(Case(grid, options=(("use_bn", True),)))
+    model.layers[1] = rhgnn.nn.UniSAGEConv(11, 11, bias=False).double()
+    model.layers[0].act, model.layers[0].bn.momentum = nn.GELU(), None
+    model.layers[0].theta.weight.requires_grad_(False)
+    net = parallelize(model, hg, grid) if sharded else None
+    x = (net.local_features(x) if net else x).requires_grad_()
+    (net.mean(net(x).square()) if net else model(x, hg).square().mean()).backward()
+    norm = nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    squares = x.grad.square().sum()
+    if net:
+        dist.all_reduce(squares)
+    grads = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    return whole({**grads, **dict(model.named_buffers()), "norm": norm, "input": squares})
+
+
+def traffic(case):
+    """The bytes that this rank's sockets carry in a step, its incidences and its weights."""
+    trainer = Trainer(case, True)
+    trainer.step()
+    held = sum(p.to_local().numel() for p in trainer.model.parameters() if p.dim() == 2)
+    return counting.sent_during(trainer.step), trainer.net._shard.incidences, held
+
+
+def resume(case, load, save, sharded=True):
+    trainer = Trainer(case, sharded)
+    done = load_checkpoint(load, trainer.net, trainer.optimizer)["losses"] if load else []
+    losses = done + [trainer.step() for _ in range(case.epochs)]
+    if save:
+        save_checkpoint(save, trainer.net, trainer.optimizer, {"losses": losses})
+    return losses
+
+
+def die_while_saving(case, folder):
+    """Rank 1 is killed once it has written part of the second checkpoint."""
+    trainer = Trainer(case, True)
+    save_checkpoint(folder, trainer.net, trainer.optimizer, {"losses": [trainer.step()]})
+    trainer.step()
+    if dist.get_rank() == 1:
+        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+    save_checkpoint(folder, trainer.net, trainer.optimizer, {"losses": []})
+
+
+def fall_silent(case, flag):
+    """Rank 1 stays connected, and does nothing until rank 0 has given up."""
+    trainer = Trainer(case, True)
+    try:
+        while dist.get_rank() == 1 and not flag.exists():
+            time.sleep(0.05)
+        trainer.step()
+    finally:
+        flag.touch()
+
+
+def command(*argv):
+    """The status, output and errors of `rhgnn` on this rank."""
+    from rhgnn._cli import main
+
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main(list(map(str, argv)))
+    return status, out.getvalue(), err.getvalue()
