@@ -1,0 +1,1 @@
+"""Out-of-core training: its traffic, its speed and the memory that it really takes."""

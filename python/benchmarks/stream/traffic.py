@@ -1,0 +1,96 @@
+"""The bytes that one vertex-to-hyperedge aggregation sends to a device."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+import rhgnn
+from benchmarks.datasets import Dataset
+from benchmarks.tables import _table
+from rhgnn._hypergraph.hypergraph import structure_of
+from rhgnn._offload import Counters, traffic
+from rhgnn._offload.pipeline import Pipeline
+from rhgnn._offload.rows import Rows
+from rhgnn._offload.schedule import Strategy
+from rhgnn._offload.sweep import summing
+from rhgnn._offload.traffic import schedule_for
+from rhgnn._offload.transport import HostTransport
+
+WIDTH = 128
+_STRATEGIES = {
+    "id": Strategy("id", "next-use"),
+    "paper": Strategy("paper", "next-use"),
+    "paper, hyperdegree": Strategy("paper", "hyperdegree"),
+    "clustered": Strategy("clustered", "next-use"),
+    "greedy": Strategy("greedy", "next-use"),
+    "auto, hyperdegree": Strategy("auto", "hyperdegree"),
+    "auto": Strategy("auto", "next-use"),
+}
+
+
+def bytes_sent(hg: rhgnn.Hypergraph, room: int) -> int:
+    """Run the default schedule through the pipeline, check its sums, and read its counter."""
+    indptr, indices, _ = structure_of(hg).arrays()
+    # Whole numbers add up exactly in any order.
+    x = torch.randint(-8, 8, (hg.num_v, WIDTH), generator=torch.Generator().manual_seed(0)).float()
+    schedule, sums = (
+        schedule_for(hg, room, 4 * WIDTH, _STRATEGIES["auto"]),
+        x.new_empty(hg.num_e, WIDTH),
+    )
+    if schedule.table_rows > room:
+        raise AssertionError(f"the schedule takes {schedule.table_rows} rows of {room}")
+    pipeline = Pipeline(HostTransport(), Counters())
+    pipeline.reserve(2 * (x.nbytes + sums.nbytes + schedule.indices.nbytes) + 4096)
+    sweep = summing(pipeline, schedule, x)
+    sweep.save(Rows(sums, schedule.order))
+    sweep.run()
+    edges = torch.from_numpy(np.repeat(np.arange(hg.num_e), np.diff(indptr)))
+    if not torch.equal(sums, torch.zeros_like(sums).index_add_(0, edges, x[indices])):
+        raise AssertionError("the streamed sums are wrong")
+    return pipeline.counters.bytes_to_device
+
+
+def _with_mean(
+    names: list[str], texts: list[list[str]], shares: list[list[float]]
+) -> list[list[str]]:
+    means = [statistics.mean(column) for column in zip(*shares, strict=True)]
+    rows = zip([*names, "**mean**"], [*texts, [""] * len(texts[0])], [*shares, means], strict=True)
+    return [[name, *text, *(f"{share:.1%}" for share in row)] for name, text, row in rows]
+
+
+def tables(datasets: Sequence[Dataset]) -> str:
+    texts, savings, by_strategy = [], [], []
+    for dataset in datasets:
+        raw = dataset.raw
+        hg = rhgnn.Hypergraph.from_csr(raw.num_v, raw.indptr, raw.indices, merge=False)
+        room = len(np.unique(raw.indices)) // 4
+        counted, sent = traffic(hg, room), bytes_sent(hg, room)
+        loose, base = traffic(hg, raw.num_v // 4), counted.baseline
+        texts.append([f"{room:,}", f"{base / 1e6:,.2f}", f"{sent / 1e6:,.2f}"])
+        savings.append(
+            [
+                1 - sent / base,
+                1 - counted.reordered / base,
+                (counted.reordered - sent) / base,
+                1 - counted.least / base,
+                1 - bytes_sent(hg, raw.num_v // 4) / loose.baseline,
+                1 - loose.least / loose.baseline,
+            ]
+        )
+        by_strategy.append(
+            [
+                1 - traffic(hg, room, order=order, cache=cache).scheduled / base
+                for order, cache in _STRATEGIES.values()
+            ]
+        )
+    names = [dataset.name for dataset in datasets]
+    header = ["Set", "Room", "Baseline, MB", "Sent, MB", "Saved", "By the order", "By the cache"]
+    header += ["Bound", "Saved, N/4", "Bound, N/4"]
+    return "\n\n".join(
+        [
+            _table("", header, _with_mean(names, texts, savings)),
+            _table("", ["Set", *_STRATEGIES], _with_mean(names, [[]] * len(names), by_strategy)),
+        ]
+    )
