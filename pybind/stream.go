@@ -30,7 +30,7 @@ func rh_schedule(cancel *int32, handle uintptr, count int, requests unsafe.Point
 			if s, r.order, err = gocore.ScheduleHop(scheduler, r.toEdges != 0, r.order, r.policy, r.rowBytes, r.limits); err != nil {
 				return err
 			}
-			r.handle, r.blocks, r.sent, r.index, r.slots = uintptr(cgo.NewHandle(s)), len(s.Blocks), len(s.Sent), len(s.Index), s.Slots
+			r.handle, r.blocks, r.sent, r.index, r.slots = uintptr(cgo.NewHandle(s)), len(s.Blocks), len(s.Sent), s.Indices, s.Slots
 		}
 		return nil
 	})
@@ -45,7 +45,10 @@ func rh_take_schedule(handle uintptr, order, blocks, sent, index unsafe.Pointer)
 		copy(borrow[int32](order, len(s.Order)), s.Order)
 		copy(borrow[gocore.Block](blocks, len(s.Blocks)), s.Blocks)
 		copy(borrow[int32](sent, len(s.Sent)), s.Sent)
-		large := copy(borrow[int32](index, len(s.Index)), s.Index) > 1<<16
+		to, large := borrow[int32](index, s.Indices), s.Indices > 1<<16
+		for _, piece := range s.Index {
+			to = to[copy(to, piece):]
+		}
 		*s = gocore.Schedule{}
 		if large {
 			debug.FreeOSMemory() // the search's garbage would otherwise sit beside the budget

@@ -51,7 +51,6 @@ func cut(team parallel.Team, h split, order []int32, limits Limits, policy cache
 		cache: cache.New(limits.Cache-resident, rows), rows: make([]rowState, rows),
 		started: make([]bool, resident), fed: make([][]int32, resident),
 	}
-	b.Index = make([]int32, 0, len(h.Sums.Idx)+len(h.feeds.Idx)+len(order)+rows)
 	for row := range b.rows {
 		b.rows[row].Left = int32(h.Readers.Len(row))
 	}
@@ -167,30 +166,32 @@ func (b *builder) end(place int) {
 	for _, i := range b.touched {
 		b.entries = append(b.entries, b.fed[i]...)
 		b.offsets = append(b.offsets, int32(len(b.entries)))
-		b.fed[i], b.started[i] = b.fed[i][:0], true
+		b.fed[i], b.started[i] = nil, true
 	}
 	kept := b.admit(2*place - b.begin)
 	for i, a := range b.arrived {
 		b.rows[a.row].at = int32(len(b.Blocks)%2*b.Buffer + i)
 		b.Sent = append(b.Sent, a.row)
 	}
-	b.Index = append(b.Index, b.offsets...)
+	index := make([]int32, 0, 2*len(b.offsets)-1-finished+len(b.entries)+kept)
+	index = append(index, b.offsets...)
 	for _, id := range b.entries {
 		if id < 0 {
-			b.Index = append(b.Index, int32(2*b.Buffer)+^id)
+			index = append(index, int32(2*b.Buffer)+^id)
 		} else {
-			b.Index = append(b.Index, b.rows[id].at)
+			index = append(index, b.rows[id].at)
 		}
 	}
 	for _, a := range b.arrived[:kept] {
-		b.Index = append(b.Index, b.slot(a.row))
+		index = append(index, b.slot(a.row))
 	}
 	if isCut {
-		b.Index = append(b.Index, 0)
+		index = append(index, 0)
 	}
 	for _, i := range b.touched {
-		b.Index = append(b.Index, 1+i)
+		index = append(index, 1+i)
 	}
+	b.Index, b.Indices = append(b.Index, index), b.Indices+len(index)
 	b.Blocks = append(b.Blocks, Block{
 		Sent: int64(len(b.arrived)), Kept: int64(kept), Finished: int64(finished),
 		Open: int64(len(b.offsets) - 1 - finished), Entries: int64(len(b.entries)), Hits: int64(len(b.hits)),

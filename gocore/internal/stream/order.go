@@ -23,6 +23,10 @@ const (
 	Auto
 )
 
+// Above thorough incidences, Auto leaves out the candidates that seldom win, which
+// would double the time of its search.
+const thorough = 1 << 21
+
 // Scheduler schedules both hops of a hypergraph, which share some of the work.
 type Scheduler struct {
 	team     parallel.Team
@@ -64,8 +68,11 @@ func (s *Scheduler) Schedule(toEdges bool, order Order, limits Limits, policy ca
 		try(order, 0)
 		return best, order
 	}
-	for _, candidate := range []Order{ByID, Clustered, Greedy, Paper} {
-		try(candidate, 0)
+	try(ByID, 0)
+	if len(h.Sums.Idx) <= thorough {
+		try(Clustered, 0)
+		try(Greedy, 0)
+		try(Paper, 0)
 	}
 	try(Greedy, limits.Cache/8)
 	try(Greedy, limits.Cache/2)

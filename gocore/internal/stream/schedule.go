@@ -40,12 +40,13 @@ type Schedule struct {
 	// Index has, for each block: the Finished+Open+1 offsets of its sums' entries;
 	// the entries, as rows of the table; and the table rows that the Kept rows and
 	// then the Open sums go to, counted from the end of the buffers.
-	Index []int32
-	Slots int // table rows used after the buffers
+	Index   [][]int32
+	Indices int // in all of Index
+	Slots   int // table rows used after the buffers
 }
 
 // Bytes is what the schedule sends to the device.
-func (s *Schedule) Bytes(rowBytes int) int { return len(s.Sent)*rowBytes + 4*len(s.Index) }
+func (s *Schedule) Bytes(rowBytes int) int { return len(s.Sent)*rowBytes + 4*s.Indices }
 
 // Uncached is the number of rows sent by streaming whole sums in the given order,
 // in chunks that fill the room, each chunk's distinct rows once. A sum that

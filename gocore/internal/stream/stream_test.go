@@ -39,7 +39,8 @@ func drawCase(t *rapid.T) (*incidence.Graph, bool, Limits) {
 func play(t require.TestingT, h Hop, s *Schedule, l Limits) {
 	require.LessOrEqual(t, s.Slots, l.Cache+1)
 	table := make([][]int32, 2*l.Buffer+s.Slots)
-	stays, sent, index := table[2*l.Buffer:], s.Sent, s.Index
+	stays, sent, index := table[2*l.Buffer:], s.Sent, slices.Concat(s.Index...)
+	require.Len(t, index, s.Indices)
 	take := func(from *[]int32, n int64) (taken []int32) {
 		taken, *from = (*from)[:n], (*from)[n:]
 		return taken

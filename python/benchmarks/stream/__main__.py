@@ -16,10 +16,12 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--data", type=Path, default=_DATA, help="the folder of .npz files")
-    parser.add_argument("--mib", type=int, default=256, help="the budget of the ram part")
+    parser.add_argument(
+        "--mib", nargs="+", type=int, default=(32, 256), help="the budgets of the ram part"
+    )
     options = parser.parse_args()
     if "ram" in options.parts:
-        print(ram.table(options.mib << 20), end="\n\n", flush=True)
+        print(ram.table([mib << 20 for mib in options.mib]), end="\n\n", flush=True)
     tables = {"traffic": traffic.tables, "exactness": training.exactness, "epoch": training.epochs}
     for part in (part for part in tables if part in options.parts):
         paths = [options.data / f"{name}.npz" for name in options.sets]

@@ -7,6 +7,7 @@ import multiprocessing
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from benchmarks import memory
 from benchmarks.generated import generate
 from benchmarks.stream.traffic import WIDTH
 from benchmarks.tables import _number, _table
+from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn._offload.store import default_folder
 
 _COLUMNS, _CLASSES, _EPOCHS = 1024, 8, 4
@@ -38,21 +40,19 @@ def _train(path: Path, budget: int | None, parent: Connection) -> None:
     model: torch.nn.Module = rhgnn.models.HGNN(_COLUMNS, WIDTH, _CLASSES, num_layers=3)
     optimizer, labels = torch.optim.Adam(model.parameters()), torch.randint(_CLASSES, (rows,))
     del edges
-    hg.num_e  # noqa: B018 (builds the hypergraph, which is not what the budget is for)
+    structure_of(hg).graph()  # the hypergraph's own arrays are not what the budget is for
     memory.reset_peak()
     parent.send(_anonymous("self"))
     if budget is not None:
         model = rhgnn.offload(model, "cpu", budget)
     x = torch.from_numpy(np.load(path)) if budget is None else path
-    seconds = []
     for _ in range(_EPOCHS):
         start = time.perf_counter()
         optimizer.zero_grad()
         loss = torch.nn.functional.cross_entropy(model(x, hg)[::10], labels[::10])
         loss.backward()
         optimizer.step()
-        seconds.append(time.perf_counter() - start)
-    parent.send((seconds, loss.item()))
+        parent.send((time.perf_counter() - start, loss.item()))
 
 
 def _watch(path: Path, budget: int | None) -> list[str]:
@@ -62,19 +62,23 @@ def _watch(path: Path, budget: int | None) -> list[str]:
     child.start()
     there.close()
     assert child.pid is not None
-    before = peak = here.recv()
-    while not here.poll(0.002):
-        peak = max(peak, _anonymous(child.pid))
-    seconds, loss = here.recv()
+    before, peaks, seconds = here.recv(), [], []
+    for _ in range(_EPOCHS):
+        peak = 0
+        while not here.poll(0.002):
+            peak = max(peak, _anonymous(child.pid))
+        elapsed, loss = here.recv()
+        peaks.append(peak - before)
+        seconds.append(elapsed)
     child.join()
     return [
-        *(_number(size / 2**20) for size in (before, peak - before)),
+        *(_number(size / 2**20) for size in (before, peaks[0], max(peaks[1:]))),
         *map(_number, (seconds[0], statistics.median(seconds[1:]))),
         f"{loss:.6f}",
     ]
 
 
-def table(budget: int) -> str:
+def _rows(budget: int) -> list[list[str]]:
     rows, rng = budget // _COLUMNS, np.random.default_rng(0)
     with tempfile.TemporaryDirectory(dir=default_folder()) as folder:
         path = Path(folder) / "features.npy"
@@ -82,10 +86,15 @@ def table(budget: int) -> str:
         for begin in range(0, rows, 4096):
             rng.random(dtype=np.float32, out=x[begin : begin + 4096])
         x.flush()
+        features = f"{x.nbytes >> 20:,}"
         del x
-        found = [
-            [name, *_watch(path, size)]
-            for name, size in ((f"{budget >> 20} MiB", budget), ("In memory", None))
+        return [
+            [features, name, *_watch(path, size)]
+            for name, size in ((f"{budget >> 20:,}", budget), ("in memory", None))
         ]
-    header = ["Budget", "Before, MiB", "Growth, MiB", "First epoch, s", "Epoch, s", "Last loss"]
-    return _table(f"{rows:,} vertices and {4 * budget >> 20:,} MiB of features:", header, found)
+
+
+def table(budgets: Sequence[int]) -> str:
+    header = ["Features, MiB", "Budget, MiB", "Before, MiB", "Growth, first epoch", "Growth, later"]
+    header += ["First epoch, s", "Later, s", "Last loss"]
+    return _table("", header, [row for budget in budgets for row in _rows(budget)])

@@ -21,18 +21,18 @@ _WARM_UP, _TIMED = 3, 7
 class Pair:
     """A 3-layer model, and an offloaded copy."""
 
-    def __init__(self, dataset: Dataset, kind: type[nn.Module], dtype: torch.dtype) -> None:
+    def __init__(self, dataset: Dataset, kind: type[nn.Module]) -> None:
         raw = dataset.raw
         self.hg = rhgnn.Hypergraph.from_csr(raw.num_v, raw.indptr, raw.indices)
-        self.x = random_matrix(raw.num_v, WIDTH).to(dtype)
+        self.x = random_matrix(raw.num_v, WIDTH)
         self.train = torch.from_numpy(dataset.train_mask).nonzero()[:, 0]
         self.labels = torch.from_numpy(dataset.labels).long()[self.train]
         torch.manual_seed(0)
-        self.model = kind(WIDTH, WIDTH, dataset.num_classes, num_layers=3).to(dtype)
+        self.model = kind(WIDTH, WIDTH, dataset.num_classes, num_layers=3)
         # The features, the weights with their gradients, and each layer's three matrices.
         activations = (2 * raw.num_v + self.hg.num_e) * (2 * WIDTH + dataset.num_classes)
         weights = sum(parameter.nbytes for parameter in self.model.parameters())
-        self.budget = (self.x.nbytes + 2 * weights + activations * dtype.itemsize) // 4
+        self.budget = (self.x.nbytes + 2 * weights + 4 * activations) // 4
         self.streamed = rhgnn.offload(copy.deepcopy(self.model), "cpu", self.budget)
         self._optimizers = {
             model: torch.optim.Adam(model.parameters(), 0.01)
@@ -67,23 +67,19 @@ def _differences(pair: Pair) -> tuple[float, float]:
 def exactness(datasets: Sequence[Dataset]) -> str:
     rows = []
     for dataset in datasets:
-        row, peak = [dataset.name], 0.0
-        for dtype in (torch.float32, torch.float64):
-            found = []
-            for kind in _MODELS:
-                pair = Pair(dataset, kind, dtype)
-                found.append(_differences(pair))
-                peak = max(peak, pair.streamed.counters.peak_bytes / pair.budget)
-            row += [f"{max(column):.0e}" for column in zip(*found, strict=True)]
-        rows.append([*row, f"{peak:.1%}"])
-    header = ["Set", "Loss", "Gradients", "Loss, float64", "Gradients, float64", "Peak / budget"]
-    return _table("", header, rows)
+        found = []
+        for kind in _MODELS:
+            pair = Pair(dataset, kind)
+            found.append((*_differences(pair), pair.streamed.counters.peak_bytes / pair.budget))
+        loss, gradients, peak = map(max, zip(*found, strict=True))
+        rows.append([dataset.name, f"{loss:.0e}", f"{gradients:.0e}", f"{peak:.2%}"])
+    return _table("", ["Set", "Loss", "Gradients", "Peak / budget"], rows)
 
 
 def epochs(datasets: Sequence[Dataset]) -> str:
     rows = []
     for dataset in datasets:
-        pair = Pair(dataset, rhgnn.models.HGNN, torch.float32)
+        pair = Pair(dataset, rhgnn.models.HGNN)
         counters, times = pair.streamed.counters, []
         for _ in range(_WARM_UP + _TIMED):
             counters.reset()
