@@ -37,7 +37,7 @@ def smallest(model):
 
 def offloaded(model, device=None, memory=None, **options):
     """A copy of the model, by default with little more than the smallest budget."""
-    model, memory = copy.deepcopy(model), memory or smallest(model) + 20_000
+    model, memory = copy.deepcopy(model), memory or smallest(model) + 8000
     with pytest.MonkeyPatch.context() as patch:
         if device is not None:
             patch.setattr(engine, "transport_for", lambda _: device)

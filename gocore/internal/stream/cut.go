@@ -1,12 +1,15 @@
 package stream
 
 import (
-	"cmp"
 	"slices"
 
 	"rhgnn/gocore/internal/cache"
 	"rhgnn/gocore/internal/parallel"
 )
+
+// longestPiece bounds the rows that a block adds to one sum. Longer runs would lose
+// precision in float32, and leave most of a GPU idle.
+const longestPiece = 4096
 
 // builder holds the block that is being filled.
 //
@@ -29,6 +32,7 @@ type builder struct {
 	fed     [][]int32 // per resident sum: its entries in this block
 	touched []int32   // the resident sums that have some
 	feeding int       // how many they have together
+	mostFed int       // and the most that one has
 }
 
 type rowState struct {
@@ -105,8 +109,8 @@ func (b *builder) need(row int32, place int) {
 	if r.block == 0 {
 		feeds = b.split.feeds.Row(int(row))
 	}
-	if len(b.entries)+b.feeding+2*len(feeds) >= b.Entries || len(b.offsets)+len(b.touched)+len(feeds) > b.Sums ||
-		len(b.arrived) == b.Buffer && int(r.block) != len(b.Blocks)+1 && !b.cache.Holds(row) {
+	arrives := int(r.block) != len(b.Blocks)+1 && !b.cache.Holds(row)
+	if arrives && len(b.arrived) == b.Buffer || !b.hasRoom(len(feeds)) {
 		b.end(place)
 	}
 	if int(r.block) == len(b.Blocks)+1 {
@@ -125,7 +129,15 @@ func (b *builder) need(row int32, place int) {
 			}
 		}
 		b.fed[i], b.feeding = append(b.fed[i], row), b.feeding+1
+		b.mostFed = max(b.mostFed, len(b.fed[i]))
 	}
+}
+
+// hasRoom reports whether the block can read a row that feeds so many resident sums.
+func (b *builder) hasRoom(feeds int) bool {
+	piece := len(b.entries) - int(b.offsets[len(b.offsets)-1])
+	return len(b.entries)+b.feeding+2*feeds < b.Entries && len(b.offsets)+len(b.touched)+feeds <= b.Sums &&
+		max(piece, b.mostFed) < longestPiece
 }
 
 func (b *builder) slot(row int32) int32 { return int32(1+len(b.fed)) + b.cache.Slot(row) }
@@ -154,70 +166,4 @@ func (b *builder) finishResident(place int) {
 	if len(b.offsets) > 1 {
 		b.end(place)
 	}
-}
-
-// end writes the block out. place is that of the first sum that is not finished.
-func (b *builder) end(place int) {
-	finished := len(b.offsets) - 1
-	isCut := len(b.entries) > int(b.offsets[finished])
-	if isCut {
-		b.offsets = append(b.offsets, int32(len(b.entries)))
-	}
-	for _, i := range b.touched {
-		b.entries = append(b.entries, b.fed[i]...)
-		b.offsets = append(b.offsets, int32(len(b.entries)))
-		b.fed[i], b.started[i] = nil, true
-	}
-	kept := b.admit(2*place - b.begin)
-	for i, a := range b.arrived {
-		b.rows[a.row].at = int32(len(b.Blocks)%2*b.Buffer + i)
-		b.Sent = append(b.Sent, a.row)
-	}
-	index := make([]int32, 0, 2*len(b.offsets)-1-finished+len(b.entries)+kept)
-	index = append(index, b.offsets...)
-	for _, id := range b.entries {
-		if id < 0 {
-			index = append(index, int32(2*b.Buffer)+^id)
-		} else {
-			index = append(index, b.rows[id].at)
-		}
-	}
-	for _, a := range b.arrived[:kept] {
-		index = append(index, b.slot(a.row))
-	}
-	if isCut {
-		index = append(index, 0)
-	}
-	for _, i := range b.touched {
-		index = append(index, 1+i)
-	}
-	b.Index, b.Indices = append(b.Index, index), b.Indices+len(index)
-	b.Blocks = append(b.Blocks, Block{
-		Sent: int64(len(b.arrived)), Kept: int64(kept), Finished: int64(finished),
-		Open: int64(len(b.offsets) - 1 - finished), Entries: int64(len(b.entries)), Hits: int64(len(b.hits)),
-	})
-	b.arrived, b.hits, b.offsets, b.entries = b.arrived[:0], b.hits[:0], b.offsets[:1], b.entries[:0]
-	b.touched, b.feeding, b.begin = b.touched[:0], 0, place
-	if isCut {
-		b.entries = append(b.entries, ^0)
-	}
-}
-
-// admit puts the arrivals that the cache takes first, and returns their number.
-// They are offered best first, so none takes the slot of another.
-func (b *builder) admit(horizon int) (kept int) {
-	for _, row := range b.hits {
-		b.cache.Revise(row, b.policy.Key(b.rows[row].Outlook, horizon))
-	}
-	for i, a := range b.arrived {
-		b.arrived[i].key = b.policy.Key(b.rows[a.row].Outlook, horizon)
-	}
-	slices.SortFunc(b.arrived, func(x, y arrival) int { return cmp.Or(cmp.Compare(x.key, y.key), cmp.Compare(x.row, y.row)) })
-	for _, a := range b.arrived {
-		if a.key == cache.Never || b.cache.Offer(a.row, a.key) == a.row {
-			break
-		}
-		kept++
-	}
-	return kept
 }

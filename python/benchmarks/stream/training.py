@@ -21,18 +21,23 @@ _WARM_UP, _TIMED = 3, 7
 class Pair:
     """A 3-layer model, and an offloaded copy."""
 
-    def __init__(self, dataset: Dataset, kind: type[nn.Module]) -> None:
-        raw = dataset.raw
+    def __init__(
+        self, dataset: Dataset, kind: type[nn.Module], precise: bool = False, smooth: bool = False
+    ) -> None:
+        raw, dtype = dataset.raw, torch.float64 if precise else torch.float32
         self.hg = rhgnn.Hypergraph.from_csr(raw.num_v, raw.indptr, raw.indices)
-        self.x = random_matrix(raw.num_v, WIDTH)
+        self.x = random_matrix(raw.num_v, WIDTH).to(dtype)
         self.train = torch.from_numpy(dataset.train_mask).nonzero()[:, 0]
         self.labels = torch.from_numpy(dataset.labels).long()[self.train]
         torch.manual_seed(0)
-        self.model = kind(WIDTH, WIDTH, dataset.num_classes, num_layers=3)
+        self.model = kind(WIDTH, WIDTH, dataset.num_classes, num_layers=3).to(dtype)
+        for module in list(self.model.modules()):
+            if smooth and hasattr(module, "act"):
+                module.act = nn.SiLU()
         # The features, the weights with their gradients, and each layer's three matrices.
         activations = (2 * raw.num_v + self.hg.num_e) * (2 * WIDTH + dataset.num_classes)
         weights = sum(parameter.nbytes for parameter in self.model.parameters())
-        self.budget = (self.x.nbytes + 2 * weights + 4 * activations) // 4
+        self.budget = (self.x.nbytes + 2 * weights + activations * dtype.itemsize) // 4
         self.streamed = rhgnn.offload(copy.deepcopy(self.model), "cpu", self.budget)
         self._optimizers = {
             model: torch.optim.Adam(model.parameters(), 0.01)
@@ -65,15 +70,21 @@ def _differences(pair: Pair) -> tuple[float, float]:
 
 
 def exactness(datasets: Sequence[Dataset]) -> str:
+    """Rounding can take a ReLU's input across 0, so gradients are also compared without that."""
     rows = []
     for dataset in datasets:
         found = []
         for kind in _MODELS:
             pair = Pair(dataset, kind)
-            found.append((*_differences(pair), pair.streamed.counters.peak_bytes / pair.budget))
-        loss, gradients, peak = map(max, zip(*found, strict=True))
-        rows.append([dataset.name, f"{loss:.0e}", f"{gradients:.0e}", f"{peak:.2%}"])
-    return _table("", ["Set", "Loss", "Gradients", "Peak / budget"], rows)
+            loss, gradients = _differences(pair)
+            precise = _differences(Pair(dataset, kind, precise=True))[1]
+            smooth = _differences(Pair(dataset, kind, smooth=True))[1]
+            peak = pair.streamed.counters.peak_bytes / pair.budget
+            found.append((loss, gradients, precise, smooth, peak))
+        *errors, peak = map(max, zip(*found, strict=True))
+        rows.append([dataset.name, *(f"{error:.0e}" for error in errors), f"{peak:.2%}"])
+    header = ["Set", "Loss", "Gradients", "In float64", "With SiLU", "Peak / budget"]
+    return _table("", header, rows)
 
 
 def epochs(datasets: Sequence[Dataset]) -> str:
