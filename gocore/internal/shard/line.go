@@ -25,23 +25,23 @@ func line(team parallel.Team, g *incidence.Graph, vertices []int32, parts int) (
 		halves, span := make([]*level, 2*len(pieces)), Pieces>>d
 		team.Each(len(pieces), func(_, i int) {
 			lo, hi := marks[i*span], marks[(i+1)*span]
-			piece, left := pieces[i], 0
-			if piece == nil || hi-lo < fewestToBisect || 1<<d >= parts {
-				left = middle(g, vertices[lo:hi])
-			} else {
-				sides := bisect(team, piece, max(8>>(d/2), 2), rand.New(rand.NewPCG(uint64(d), uint64(i))))
-				halves[2*i], halves[2*i+1] = piece.half(sides, 0), piece.half(sides, 1)
-				left = copy(vertices[lo:hi], onSide(vertices[lo:hi:hi], sides)) - halves[2*i+1].size()
+			piece, mark := pieces[i], &marks[i*span+span/2]
+			if pieces[i] = nil; piece == nil || hi-lo < fewestToBisect || 1<<d >= parts {
+				*mark = lo + middle(g, vertices[lo:hi])
+				return
 			}
-			pieces[i], marks[i*span+span/2] = nil, lo+left
+			sides := bisect(team, piece, max(8>>(d/2), 2), rand.New(rand.NewPCG(uint64(d), uint64(i))))
+			halves[2*i], halves[2*i+1] = piece.half(sides, 0), piece.half(sides, 1)
+			copy(vertices[lo:hi], bySide(vertices[lo:hi], sides))
+			*mark = lo + halves[2*i].size()
 		})
 		pieces = halves
 	}
 	return vertices, marks
 }
 
-// onSide returns the vertices of side 0 and then those of side 1, each in their order.
-func onSide(vertices []int32, sides []uint8) []int32 {
+// bySide returns the vertices of side 0 and then those of side 1, each in their order.
+func bySide(vertices []int32, sides []uint8) []int32 {
 	sorted := make([]int32, 0, len(vertices))
 	for side := range uint8(2) {
 		for i, v := range vertices {

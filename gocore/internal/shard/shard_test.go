@@ -131,5 +131,5 @@ func TestACensusByHand(t *testing.T) {
 func TestArrangingCanBeCancelled(t *testing.T) {
 	g, _ := planted(t)
 	flag := int32(1)
-	require.PanicsWithValue(t, parallel.ErrCancelled, func() { line(parallel.Team{Cancel: &flag}, g, g.Active, 8) })
+	require.PanicsWithValue(t, parallel.ErrCancelled, func() { line(parallel.Team{Cancel: &flag}, g, ascending(make([]int32, g.NumV())), 8) })
 }
