@@ -1,5 +1,6 @@
 """Published files give the counts that their README lists."""
 
+import json
 import re
 from pathlib import Path
 
@@ -38,6 +39,13 @@ def test_files_that_break_the_hif_schema_are_refused():
     for path in paths:
         with pytest.raises(FileError, match=rf"{path.name}: line \d+: .*(key|expected|must be)"):
             read(path)
+
+
+def test_our_hif_follows_the_schema(tmp_path):
+    jsonschema = pytest.importorskip("jsonschema")
+    rhgnn.write(path := tmp_path / "a.json", read(SAMPLES / "hif/lesmis.hif.json"))
+    schema = json.loads((SAMPLES / "hif/hif_schema.json").read_text())
+    jsonschema.validate(json.loads(path.read_text()), schema)
 
 
 def test_matrices_have_the_entries_that_scipy_finds():

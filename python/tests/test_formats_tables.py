@@ -147,6 +147,14 @@ def test_labels_never_become_features(save, tmp_path):
         )
 
 
+def test_the_table_of_baskets_may_hold_the_labels(save):
+    path = save("basket,item,aisle\n1,milk,dairy\n1,tea,drink\n2,milk,dairy\n")
+    columns = {"edge_column": "basket", "vertex_column": "item", "label_column": "aisle"}
+    with pytest.warns(match="--label-column .* needs --labels"):
+        read(path, **columns)
+    assert classes(read(path, labels=path, **columns)) == ["dairy", "drink"]
+
+
 def test_mapped_features_stay_in_their_file(save):
     path = save(np.array(MATRIX, np.float32))
     features = with_features(NUMBERED, path, mmap=True).features

@@ -14,14 +14,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rhgnn
+from benchmarks import loading
 from rhgnn._cli import main, reading
 from rhgnn._data import (
     Dataset,
     FileError,
     atomic,
-    build,
     options,
     read,
+    threads,
     with_labels,
     write,
     write_table,
@@ -217,11 +218,20 @@ def test_ctrl_c_leaves_a_call_that_cannot_be_cancelled():
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            build._abandonable(10**9, call)
+            threads.run(10**9, call)
         assert not ended.is_set()
     finally:
         release.set()
         signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.parametrize("name", ["named-shuffled.csv", "named.json", "ids.mtx"])
+def test_threads_do_not_change_what_is_read(tmp_path, monkeypatch, name):
+    quietly(loading.generate, tmp_path / name, 2000)
+    alone = facts(quietly(read, tmp_path / name))
+    monkeypatch.setattr(threads, "_LONG", 0)
+    assert facts(quietly(read, tmp_path / name)) == alone
+    assert 1900 < sum(map(len, alone["edges"])) <= 2000
 
 
 def test_convert(tmp_path, monkeypatch, capsys):

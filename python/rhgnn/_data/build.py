@@ -1,8 +1,6 @@
 """Makes a data set from the incidences that a reader found."""
 
-import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +8,10 @@ from .._hypergraph import arrays
 from .._hypergraph.groups import Groups
 from .._hypergraph.hypergraph import Hypergraph, assemble
 from .._structure import Structure
+from . import threads
 from .cells import Index
 from .dataset import Dataset, Names
 from .errors import FileError, FilePath, counted, quote, warn
-
-T = TypeVar("T")
-
-# Below this many incidences, sorting and merging end before anyone would interrupt them.
-_LONG = 1_000_000
 
 
 def from_pairs(
@@ -27,7 +21,7 @@ def from_pairs(
     if (edges[1:] >= edges[:-1]).all():
         indptr, indices = edges.searchsorted(np.arange(num_e + 1, dtype=edges.dtype)), vertices
         return from_rows(path, indptr, indices, vertex_names, **more)
-    csr = _abandonable(
+    [csr] = threads.run(
         len(edges), lambda: arrays.from_pairs(len(vertex_names), num_e, vertices, edges)
     )
     return from_rows(path, *csr, vertex_names, **more)
@@ -40,7 +34,7 @@ def from_rows(
 ) -> Dataset:  # fmt: skip
     num_v, size = len(vertex_names), len(indices) + len(indptr)
     try:
-        csr = _abandonable(size, lambda: arrays.normalise(num_v, indptr, indices))
+        [csr] = threads.run(size, lambda: arrays.normalise(num_v, indptr, indices))
         weights = arrays.weights(e_weight, len(csr[0]) - 1, "e_weight", "hyperedge")
         if v_weight is not None:
             v_weight = arrays.weights(v_weight, num_v, "v_weight", "vertex")
@@ -48,7 +42,7 @@ def from_rows(
             csr = _without_repeats(path, *csr, vertex_names)
         rows = (*csr, weights)
         if merge:
-            rows, edge_names = _abandonable(size, lambda: _merged(*csr, weights, edge_names))
+            [(rows, edge_names)] = threads.run(size, lambda: _merged(*csr, weights, edge_names))
     except ValueError as error:
         raise FileError(path, str(error)) from None
     structures: dict[Any, Structure] = {"main": Structure.of(num_v, *rows)} if len(weights) else {}
@@ -88,26 +82,3 @@ def _merged(
     if (weights == 1).all():
         return (csr[0], csr[1], np.ones(len(kept))), kept
     return arrays.merge(indptr, indices, weights, mean), kept
-
-
-def _abandonable(size: int, call: Callable[[], T]) -> T:
-    """Lets Ctrl-C leave a call that has no cancel flag. It then ends unobserved."""
-    if size < _LONG or threading.current_thread() is not threading.main_thread():
-        return call()
-    outcome: list[Any] = []
-
-    def run() -> None:
-        try:
-            outcome.append(call())
-        except Exception as error:
-            outcome.append(error)
-
-    thread = threading.Thread(target=run, daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:  # no thread can start, as in an atexit handler
-        return call()
-    thread.join()
-    if isinstance(outcome[0], Exception):
-        raise outcome.pop()
-    return outcome[0]

@@ -191,11 +191,14 @@ def scan(
     return Sheet(path, data[: bounds[count]], bounds[: count + 1], starts[: rows + 1], lines[:rows])
 
 
-def count_distinct(joined: str) -> int:
-    """How many different strings a joined list has. A set of them is several times slower."""
-    data = np.frombuffer(joined.encode(errors="surrogateescape"), np.uint8)
-    bounds = np.append(0, np.flatnonzero(data == 0xFF) + 1)
-    return int(Cells(data, bounds, np.arange(len(bounds) - 1)).codes().max(initial=-1)) + 1
+def first_twins(joined: str) -> tuple[int, int] | None:
+    """The places of two equal strings among some that end in NUL. A set is several times slower."""
+    data = np.frombuffer(joined.encode(errors="replace"), np.uint8)
+    bounds = np.append(0, np.flatnonzero(data == 0) + 1)
+    cells = Cells(data, bounds, np.arange(len(bounds) - 1))
+    codes = cells.codes()
+    again = np.flatnonzero(codes != cells.picks)
+    return (int(codes[again[0]]), int(again[0])) if len(again) else None
 
 
 def cut(path: FilePath, cells: Cells, separator: str) -> Sheet:
@@ -220,7 +223,8 @@ def scan_hif(path: FilePath, text: bytearray) -> tuple[Cells, NDArray[np.int8], 
     if found > LIMIT:
         raise FileError(path, f"has {found:,} records, which is over the limit of {LIMIT:,}")
     firsts = np.zeros(found + 1, np.int64)
-    np.cumsum(np.minimum(kinds[:found] + 2, 3), out=firsts[1:])
+    firsts[1:] = np.minimum(kinds[:found] + 2, 3)
+    np.cumsum(firsts, out=firsts)
     bounds = bounds[: firsts[-1] + 1]
     return Cells(data[: bounds[-1]], bounds, firsts[:-1]), kinds[:found], unused.value
 

@@ -194,7 +194,8 @@ def classes_of(
             warn(f"the labels {some(missing.values())} are taken to mean unknown")
     else:
         classes = dict(used)
-        names.doubt(list(used.values()), "labels", warn)
+        for doubt in names.doubts(list(used.values()), "labels"):
+            warn(doubt)
         if errors := [text for text in used.values() if re.fullmatch(r"#[A-Z/0]+[!?]", text)]:
             warn(f"{some(errors)} is taken as a class, but looks like a spreadsheet's error")
         if missing:

@@ -2,14 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from .cells import END, Cells, Index, count_distinct
+from .cells import END, Cells, Index, first_twins
 from .dataset import Names
-from .errors import some
+from .errors import quote, some
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--"}
 
@@ -94,43 +93,47 @@ def normal(name: str | int) -> str:
 
 def folded(names: Names) -> list[str]:
     """Names without the differences that people and spreadsheets make by accident."""
-    joined = _fold(END + END.join(map(str, names)) + END)
+    joined = _fold(END + END.join(map(str, names)) + END, END)
     joined = re.sub(f"{END}{_GROUPED}(?={END})", lambda n: re.sub("[.,]", "", n[0]), joined)
     exponent = rf"(?<={END})\d(\.\d{{1,14}})?e\+(0\d|1[0-4])(?={END})"
     return re.sub(exponent, lambda n: f"{float(n[0]):.15g}", joined).split(END)[1:-1]
 
 
-def _fold(joined: str) -> str:
+def _fold(joined: str, end: str) -> str:
     joined = unicodedata.normalize("NFKC", joined).casefold()
     for mark in " _":
         joined = joined.replace(mark, "")
-    for ending in (".00", ".0", "."):
-        joined = joined.replace(ending + END, END)
+    for ending in (".00", ".0", ".") if "." in joined else ():
+        joined = joined.replace(ending + end, end)
     return joined
 
 
-def doubt(names: Names, what: str, warn: Callable[[str], None]) -> None:
-    """Warns of names that were probably mistyped or mangled."""
+def doubts(names: Names, what: str) -> list[str]:
+    """Warnings of names that were probably mistyped or mangled."""
     if not names or not isinstance(names[0], str):
-        return
-    joined = END.join(names) + END  # type: ignore[arg-type]
+        return []
+    texts, found = cast(list[str], names), []
+    joined = "\0".join(texts) + "\0"  # unlike END, this leaves ASCII its fast paths
     if "\n" in joined or "\r" in joined:
-        broken = (name for name in map(str, names) if "\n" in name or "\r" in name)
-        warn(f"some {what} have a line break in them: {some(broken)}. Is a quotation mark astray?")
-    if "E+" in joined and (rounded := re.findall(rf"\d[.,]\d+E\+\d\d(?={END})", joined)):
-        warn(f"some {what} look like long numbers that a spreadsheet rounded: {some(rounded)}")
-    grouped = [name for name in map(str, names[:1000]) if re.fullmatch(_GROUPED, name)]
-    if grouped and all(re.fullmatch(rf"{_GROUPED}|\d{{1,3}}", str(n)) for n in names[:1000]):
-        warn(f"{what} such as {some(grouped, 1)} are taken as text, not as numbers")
-    loose = _fold(joined)
-    if loose != joined and count_distinct(loose) < len(names):
-        seen: dict[str, Any] = {}
-        pairs = zip(loose.split(END), names, strict=False)
-        key, name = next((key, name) for key, name in pairs if seen.setdefault(key, name) != name)
-        warn(
+        broken = some(text for text in texts if "\n" in text or "\r" in text)
+        found.append(f"some {what} have a line break in them: {broken}. Is a quote astray?")
+    if "E+" in joined and (rounded := re.findall(r"\d[.,]\d+E\+\d\d(?=\0)", joined)):
+        found.append(f"some {what} look like numbers that a spreadsheet rounded: {some(rounded)}")
+    grouped = [text for text in texts[:1000] if re.fullmatch(_GROUPED, text)]
+    if grouped and all(re.fullmatch(rf"{_GROUPED}|\d{{1,3}}", text) for text in texts[:1000]):
+        found.append(f"{what} such as {quote(grouped[0])} are taken as text, not as numbers")
+    loose = _fold(joined, "\0")
+    if loose != joined and (twins := first_twins(loose)) and twins[1] < len(texts):
+        found.append(
             f"some {what} differ only in case, spacing or an ending, and are kept apart: "
-            f"{some([seen[key], name])}"
+            f"{some(texts[k] for k in twins)}"
         )
+    return found
+
+
+def number_and_doubt(cells: Cells, what: str) -> tuple[Index, Names, list[str]]:
+    codes, names = number(cells)
+    return codes, names, doubts(names, what)
 
 
 def cell(value: Any) -> str:

@@ -58,7 +58,8 @@ class ParquetTable(Table):
         with self._guarded(f"{self.title(column)} holds neither names nor numbers"):
             if pa.types.is_floating(values.type):
                 values = pa.compute.if_else(pa.compute.is_nan(values), None, values)
-            texts = values.cast(pa.large_string()).fill_null("").combine_chunks()
+            texts = values.cast(pa.large_string())
+            texts = (texts.fill_null("") if texts.null_count else texts).combine_chunks()
         _, offsets, data = texts.buffers()
         bounds = np.zeros(1, np.int64)
         if len(texts):

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import formats
 from .dataset import Dataset
-from .errors import FilePath
+from .errors import FilePath, option, warn
 from .features import add_features
 from .labels import add_labels
 from .options import Column, Options
@@ -68,6 +68,14 @@ def read(
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
     own = options if labels is None else _for_hypergraph(options)
     dataset = formats.read(Source(path), own)
+    for name, needed, there in (
+        ("label_column", "labels", labels or dataset.labels is not None),
+        ("split_column", "labels", labels or dataset.masks),
+        ("name_column", "labels", labels or features),
+        ("feature_columns", "features", features),
+    ):
+        if getattr(options, name) is not None and not there:
+            warn(path, f"{option(name)} needs {option(needed)}, which may be this same file")
     taken: list[int] = []
     if labels is not None:
         dataset, taken = add_labels(dataset, Source(labels), options)

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import zlib
 from pathlib import Path
@@ -66,12 +67,20 @@ class Source:
         warn(self.path, cause, line)
 
     def _drain(self, file: IO[bytes] | gzip.GzipFile, head: bytes = b"") -> bytearray:
-        contents, limit = bytearray(head), limits.memory() // 8
-        while chunk := file.read(_CHUNK):
+        contents = bytearray(head)
+        while chunk := file.read(1 << 18):
             contents += chunk
-            if len(contents) > limit:
-                raise self.error(f"holds over {limit:,} bytes, the limit of an eighth of memory")
+            self._check_size(len(contents))
         return contents
+
+    def _whole(self) -> bytearray:
+        with self.open() as file:
+            self._check_size(os.fstat(file.fileno()).st_size)
+            return self._drain(file)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := limits.memory() // 8):
+            raise self.error(f"holds over {limit:,} bytes, the limit of an eighth of memory")
 
     def text(self, encoding: str | None) -> bytearray:
         """Takes the contents as valid UTF-8. `encoding` is that of a file which is not Unicode."""
@@ -80,8 +89,7 @@ class Source:
                 raise self.error(f"is {what}")
         raw, self._contents = self._contents, None
         if raw is None:
-            with self.open() as file:
-                raw = self._drain(file)
+            raw = self._whole()
         if wide := _wide_encoding(self.head):
             raw = self._recode(raw, wide)
         elif (bad := _first_invalid(raw)) is not None or (encoding and b"\0" in raw):

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from .. import build, cells, labels, names
+from .. import build, cells, labels, names, threads
 from ..atomic import output
 from ..cells import END, Cells, Index
 from ..contents import Contents, pieces, plain, write_pieces
@@ -38,13 +38,23 @@ def read(source: Source, options: Options) -> Dataset:
     records, kinds, flags = cells.scan_hif(source.path, text)
     del text
     pairs, nodes, edges = (records.picks[kinds == kind] for kind in (_INCIDENCE, _NODE, _EDGE))
+    data, bounds = records.data, records.bounds
+    del records
 
     def pick(picks: Index) -> Cells:
-        return Cells(records.data, records.bounds, picks)
+        return Cells(data, bounds, picks)
 
-    vertex_ids, vertex_names = _number(source, pick(np.append(nodes, pairs + 1)), len(nodes))
+    def number(listed: Index, place: int) -> tuple[Index, Names, list[str]]:
+        picks = np.append(listed, pairs)
+        picks[len(listed) :] += place
+        return _number(pick(picks), len(listed))
+
+    (vertex_ids, vertex_names, doubts), (edge_ids, edge_names, more) = threads.run(
+        len(kinds), lambda: number(nodes, 1), lambda: number(edges, 0)
+    )
+    for doubt in doubts + more:
+        source.warn(doubt)
     vertex_ids, vertex_names = ids.rebased(source.path, vertex_ids, vertex_names, options.id_base)
-    edge_ids, edge_names = _number(source, pick(np.append(edges, pairs)), len(edges))
     of_nodes = _attributes(source, pick(nodes + 2), vertex_ids)
     of_edges = _attributes(source, pick(edges + 2), edge_ids)
     dataset = build.from_pairs(
@@ -63,21 +73,20 @@ def read(source: Source, options: Options) -> Dataset:
     return dataset
 
 
-def _number(source: Source, cells: Cells, listed: int) -> tuple[Index, Names]:
+def _number(cells: Cells, listed: int) -> tuple[Index, Names, list[str]]:
     """Numbers ids in order of appearance, or sorts integers that the file does not list in full."""
     if (numbered := names.number_integers(cells)) is not None:
         codes, used = numbered
         if listed < len(used) or np.array_equal(codes[:listed], np.arange(listed)):
-            return numbered
+            return codes, used, []
     codes, joined = cells.intern()
     strings = f"{END}{joined}"[:-1].split(f'{END}"')[1:]
     if len(strings) == joined.count(END):
-        names.doubt(strings, "ids", source.warn)
-        return codes, strings
+        return codes, strings, names.doubts(strings, "ids")
     mixed = [text[1:] if text[0] == '"' else int(text) for text in joined.split(END)[:-1]]
-    if twins := {str(name) for name in mixed if isinstance(name, int)}.intersection(mixed):
-        source.warn(f"some ids are there both as numbers and as strings: {some(sorted(twins))}")
-    return codes, mixed
+    twins = sorted({str(name) for name in mixed if isinstance(name, int)}.intersection(mixed))
+    doubt = f"some ids are there both as numbers and as strings: {some(twins)}"
+    return codes, mixed, [doubt] if twins else []
 
 
 def _attributes(source: Source, cells: Cells, owners: Index) -> Attributes:

@@ -1,11 +1,12 @@
 """A table with a column of hyperedges and a column of vertices."""
 
+import functools
 import re
 
 import numpy as np
 
 from ..._hypergraph import arrays
-from .. import build, cells, dialect, headers, names, numbers, parquet
+from .. import build, cells, dialect, headers, names, numbers, parquet, threads
 from ..atomic import output
 from ..cells import Cells, Index
 from ..contents import Contents, pieces, write_pieces
@@ -25,12 +26,23 @@ def read(table: Table, options: Options) -> Dataset:
         return _of_lists(table, *listed, options)
     edge_column, vertex_column, weight_column = _columns(table, options)
     ours = table.header[:2] == HEADER[:2]
-    rows = _data_rows(table, edge_column, vertex_column, ours)
-    edges, edge_names = names.number(table.column(edge_column)[rows])
-    owners, members = _members(table, vertex_column, rows, options)
-    vertices, vertex_names = ids.rebased(table.path, *names.number(members), options.id_base)
-    names.doubt(edge_names, "hyperedges", table.warn)
-    names.doubt(vertex_names, "vertices", table.warn)
+    edge_cells = table.column(edge_column)
+    listed = table.lists(vertex_column)
+    owners, members = listed or (None, table.column(vertex_column))
+    titles = table.header[edge_column], table.header[vertex_column]
+    rows = slice(None) if listed else _data_rows(table, (edge_cells, members), titles, ours)
+    edge_cells, members = edge_cells[rows], members[rows]
+    if not listed and options.member_separator is not None:
+        owners, members = _split(table, members, rows, options.member_separator)
+    (edges, edge_names, doubts), (vertices, vertex_names, more) = threads.run(
+        table.size,
+        functools.partial(names.number_and_doubt, edge_cells, "hyperedges"),
+        functools.partial(names.number_and_doubt, members, "vertices"),
+    )
+    del edge_cells, members
+    vertices, vertex_names = ids.rebased(table.path, vertices, vertex_names, options.id_base)
+    for doubt in doubts + more:
+        table.warn(doubt)
 
     def row_of(k: int) -> int:
         return int(np.arange(table.size)[rows][k])
@@ -129,16 +141,14 @@ def _columns(table: Table, options: Options) -> tuple[int, int, int | None]:
     return edge, vertex, weight
 
 
-def _data_rows(table: Table, edge: int, vertex: int, ours: bool) -> Index | slice:
+def _data_rows(
+    table: Table, pair: tuple[Cells, Cells], titles: tuple[str, str], ours: bool
+) -> Index | slice:
     """All but a row of units, a row of totals, and the header of each further file appended."""
     if table.size == 0 and not ours:
         raise table.error("has no rows below its header")
-    if table.size < 2 or table.lists(vertex) is not None:
+    if table.size < 2:
         return slice(None)
-    pair, titles = (
-        (table.column(edge), table.column(vertex)),
-        (table.header[edge], table.header[vertex]),
-    )
     dropped = {}
     if all(titles):
         again = pair[0].where(titles[0])
@@ -160,17 +170,10 @@ def _data_rows(table: Table, edge: int, vertex: int, ours: bool) -> Index | slic
     return np.delete(np.arange(table.size), np.concatenate(list(dropped.values())))
 
 
-def _members(
-    table: Table, column: int, rows: Index | slice, options: Options
-) -> tuple[Index | None, Cells]:
-    """The vertices, and the row of each if a cell may list several."""
-    if (listed := table.lists(column)) is not None:
-        return listed
-    members = table.column(column)[rows]
-    if options.member_separator is None:
-        return None, members
+def _split(table: Table, lists: Cells, rows: Index | slice, separator: str) -> tuple[Index, Cells]:
+    """The row of each member, and the members."""
     try:
-        sheet = cells.cut(table.path, members, options.member_separator)
+        sheet = cells.cut(table.path, lists, separator)
     except FileError as error:
         row = int(np.arange(table.size)[rows][(error.line or 1) - 1])
         raise table.error(error.cause, row) from None

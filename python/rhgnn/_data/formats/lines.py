@@ -66,8 +66,9 @@ def _vertices(source: Source, body: Sheet, members: Cells, options: Options) -> 
                 f"names, pass {option('as_names', True)}",
                 body.line_of_cell(members.picks[at]),
             )
-    indices, vertex_names = names.number(members)
-    names.doubt(vertex_names, "vertices", source.warn)
+    indices, vertex_names, doubts = names.number_and_doubt(members, "vertices")
+    for doubt in doubts:
+        source.warn(doubt)
     return indices, vertex_names
 
 
