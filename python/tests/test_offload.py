@@ -1,13 +1,17 @@
 import copy
+import multiprocessing
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from emulated_device import EmulatedDevice
 from offloading import assert_same, features, hypergraph, network, offloaded, smallest, step
 from oracles import assert_close, random_edges, smoothing_matrix
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import rhgnn
 
@@ -114,6 +118,7 @@ def test_order_and_cache_change_no_result(order, cache):
     assert_same(step(offloaded(model, order=order, cache=cache), x, hg), step(model, x, hg))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CS. tensor support")
 @pytest.mark.parametrize("emulated", [False, True])
 @pytest.mark.parametrize(
     "kind", ["coo", "uncoalesced", "csr", "csc", "strided", "array", "memmap", "path", "str"]
@@ -237,3 +242,45 @@ def test_a_nan_reaches_only_its_neighbours():
     expected = model(x, hg).isnan()
     assert 0 < expected.sum() < expected.numel() / 2
     assert torch.equal(offloaded(model)(x, hg).isnan(), expected)
+
+
+def test_checkpointing_and_compiling():
+    model, hg, x = network("HGNN"), hypergraph(), features()
+    expected, streamed = step(model, x, hg), offloaded(model)
+
+    class Checkpointed(nn.Sequential):
+        def forward(self, x, hg):
+            return checkpoint(self[0], x, hg, use_reentrant=False)
+
+    assert_same(step(Checkpointed(streamed), x, hg), expected)
+    assert_same(step(torch.compile(streamed, backend="eager"), x, hg), expected)
+
+
+def test_threads_take_turns():
+    streamed, hg = offloaded(network("HGNN")).eval(), hypergraph()
+    inputs = [features() * scale for scale in range(4)]
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(streamed, inputs, [hg] * 4))
+    assert_same(results, [streamed(x, hg) for x in inputs], 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_files_alone():
+    streamed, hg, x = offloaded(network("HGNN")), hypergraph(200), features(200)
+    expected = step(streamed, x, hg)
+    go, ready = multiprocessing.Pipe()
+
+    def child():
+        ready.recv()
+        streamed(2 * x, hg)
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    torch.manual_seed(1)
+    streamed.zero_grad()
+    out = streamed(x, hg)
+    go.send(None)
+    process.join(60)
+    F.cross_entropy(out[::2], torch.arange(100) % 4).backward()
+    assert process.exitcode == 0
+    assert_same([out, *(p.grad for p in streamed.parameters())], expected, 0)

@@ -42,7 +42,7 @@ def test_sizes(text, size):
     ("options", "message"),
     [
         *(({"memory": m}, "a size such as") for m in ("", "lots", "2GiBs", -1, None, float("nan"))),
-        *(({"device": d}, "device must be") for d in ("gpu", "meta")),
+        *(({"device": d}, "device must be") for d in ("gpu", "meta", None)),
         ({"device": "cuda:99"}, "no device cuda:99"),
         ({"order": "best"}, "order must be one of"),
         ({"cache": "lru"}, "cache must be one of"),
@@ -170,3 +170,12 @@ def test_spilled_files_are_reused_and_go_with_the_model(tmp_path):
     assert counts[-1] == counts[1] > 0
     del streamed
     assert files_in(tmp_path) == 0
+
+
+@linux_only
+def test_kept_results_hold_no_file_descriptors():
+    streamed, hg, x = offloaded(network("HGNN"), memory="1MiB"), hypergraph(200), features(200)
+    kept = [streamed(x, hg)]
+    before = len(os.listdir("/proc/self/fd"))
+    kept += [streamed(x, hg) for _ in range(3)]
+    assert len(os.listdir("/proc/self/fd")) <= before

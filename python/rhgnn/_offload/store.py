@@ -24,14 +24,16 @@ def default_folder() -> str:
     return tempfile.gettempdir()
 
 
-def anonymous(size: int) -> mmap.mmap:
+def anonymous(size: int) -> Tensor:
+    """Bytes of RAM that go back to the system when they are freed, as malloc's may not."""
     try:
-        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"could not allocate {size:,} bytes of RAM") from error
+    return torch.frombuffer(memory, dtype=torch.uint8)
 
 
-def _spilled(size: int, folder: str) -> mmap.mmap:
+def _spilled(size: int, folder: str) -> Tensor:
     """The file goes with its mapping, however the process ends."""
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
@@ -41,7 +43,10 @@ def _spilled(size: int, folder: str) -> mmap.mmap:
             else:
                 while (left := size - file.tell()) > 0:
                     file.write(bytes(min(left, 1 << 20)))
-            return mmap.mmap(file.fileno(), size)
+            # Python's mapping keeps a descriptor open, and those run out if results are kept.
+            if os.path.exists(path := f"/proc/self/fd/{file.fileno()}"):
+                return torch.from_file(path, True, size, dtype=torch.uint8, device="cpu")
+            return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=torch.uint8)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = "Free some space, or pass" if full else "Pass"
@@ -53,8 +58,8 @@ def _spilled(size: int, folder: str) -> mmap.mmap:
 
 
 class _Region:
-    def __init__(self, memory: mmap.mmap) -> None:
-        self.memory = memory
+    def __init__(self, memory: Tensor) -> None:
+        self.memory = memory.numpy()
         self.user: Callable[[], object] = lambda: None
 
 

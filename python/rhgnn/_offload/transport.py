@@ -80,7 +80,7 @@ class HostTransport:
     upload = compute = download = _AtOnce()
 
     def allocate(self, size: int) -> Tensor:
-        return torch.frombuffer(anonymous(size), dtype=torch.uint8)
+        return anonymous(size)
 
     def mirror(self, buffer: Tensor) -> Tensor:
         return buffer
@@ -131,7 +131,7 @@ class CudaTransport:
 def checked_device(device: torch.device | str | int) -> torch.device:
     """The device, with its index."""
     chosen = None
-    with contextlib.suppress(RuntimeError):
+    with contextlib.suppress(RuntimeError, TypeError):
         chosen = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {str(device)!r}")
