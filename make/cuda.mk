@@ -47,11 +47,19 @@ $(CHECKED_STANDIN): $(KERNEL_SOURCES)
 	@mkdir -p $(@D)
 	$(STANDIN_CC) $(SANITIZERS) -o $@ -lm
 
+STANDIN_TESTS = RHGNN_STANDIN="$(abspath $<)" CGO_ENABLED=1 go test $(1) ./gocore -count=1 -run Standin \
+	-rapid.checks=200 -rapid.nofailfile
+ASAN := $(if $(findstring clang,$(shell $(CC) --version 2>&1)),,$(wildcard $(shell $(CC) -print-file-name=libasan.so 2>/dev/null)))
+
 # The sanitizer's runtime has to be the first library in the process.
-test-kernels: toolchain $(CHECKED_STANDIN)
-	RHGNN_STANDIN="$(abspath $(CHECKED_STANDIN))" CGO_ENABLED=1 go test -count=1 -run Standin \
-		-exec "env ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$$($(CC) -print-file-name=libasan.so)" \
-		./gocore -rapid.checks=200 -rapid.nofailfile
+ifneq ($(ASAN),)
+test-kernels: $(CHECKED_STANDIN) toolchain
+	$(call STANDIN_TESTS,-exec "env ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$(ASAN)")
+else
+test-kernels: $(STANDIN) toolchain
+	@echo "The kernels run without AddressSanitizer, which needs gcc and its libasan." >&2
+	$(STANDIN_TESTS)
+endif
 
 prebuilt:
 	@test -f $(LIBRARY) || { \

@@ -6,6 +6,7 @@ import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from catalogue import features, hypergraph, make, step
@@ -16,6 +17,7 @@ import rhgnn
 from rhgnn._cli import main
 from rhgnn._cli.commands import doctor
 from rhgnn._device import choice, fallback, ops, selfcheck, streams, tables
+from rhgnn._device.kernels import Kernels
 from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn._ops import maps, registry
 
@@ -162,6 +164,16 @@ def test_only_plain_cuda_tensors_skip_the_dispatcher():
     assert not plain.raw_repr() & registry._SPECIAL_ON_CUDA
     for special in (fake, torch._C._dispatch_keys(torch.empty(1, device="meta"))):
         assert special.raw_repr() & registry._SPECIAL_ON_CUDA
+
+
+def test_the_check_reaches_shared_memory_and_cut_rows_on_a_large_gpu(standin):
+    kernels = Kernels(torch.device("cpu", 1), choice.DRIVER)  # the one with 132 multiprocessors
+    graph = selfcheck._structure(np.random.RandomState(0)).graph()
+    for width in selfcheck._WIDTHS:
+        standin.standin_reset(0, 0)
+        kernels.propagate(torch.ones(graph.num_v, width), graph, selfcheck._CODE, graph.num_v)
+        assert standin.standin_shared_bytes() > 0
+        assert kernels._hop(graph, True, width).scratch_rows > 0
 
 
 def test_the_fallback_passes_the_check_too():

@@ -48,11 +48,21 @@ def test_large_reductions(aggr):
     assert_close(hg.e2v(hg.v2e(x, aggr, weights), aggr, weights).cpu(), expected)
 
 
+class NotOnTheCpu(torch.Tensor):
+    """Takes the layers' way for sparse features on a device, which "meta" has no products for."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    is_cpu = False
+
+
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
 def test_sparse_features(layout):
     hg, here = hypergraph(), make("HGNN").eval()
     x, there = features(hg).relu(), copy.deepcopy(here).to(DEVICE)
-    for case, given in ((here, x), (there, x.to_sparse(layout=layout).to(DEVICE))):
+    sparse = x.to_sparse(layout=layout).to(DEVICE)
+    if not ON_GPU:
+        sparse.__class__ = NotOnTheCpu
+    for case, given in ((here, x), (there, sparse)):
         case(given, hg).square().sum().backward()
     for ours, theirs in zip(there.parameters(), here.parameters(), strict=True):
         assert_close(ours.grad.cpu(), theirs.grad)

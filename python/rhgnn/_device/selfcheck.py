@@ -22,6 +22,7 @@ _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 _WIDTHS = (132, 7)
 _SEED, _RATE = 0x1234_5678_9ABC_DEF, 0.25
 _NUM_V, _ISOLATED = 90, 5
+_CODE = maps.MEAN | STRATEGIES.index("shared") << maps.STRATEGY_SHIFT
 
 # A kernel's method, its arguments, and what the CPU makes of them.
 Case = tuple[str, tuple[Any, ...], Any]
@@ -47,12 +48,11 @@ def _cases(
 
     graph, args, seed = structure.graph(), structure.args, torch.tensor(_SEED, device="cpu")
     n, m, k, active = graph.num_v, graph.num_e, graph.incidences, graph.num_active
-    code = maps.MEAN | STRATEGIES.index("shared") << maps.STRATEGY_SHIFT
     for width in _WIDTHS:
         x, y, bias, values = draw(n, width), draw(m, width), draw(width), draw(k)
         # It outweighs the rest, so that no rounding can change a sign, and with it the mask.
         residual = torch.where(draw(n, width) < 0, -3.0, 3.0).float()
-        layer = bias, residual, code, maps.MEAN, True, _RATE
+        layer = bias, residual, _CODE, maps.MEAN, True, _RATE
         out, mask = finish(x, *layer, seed, n, *args)
         yield "finish", (x, graph, *layer, _SEED), (out, mask)
         back = mask, maps.MEAN, _RATE, True, active
