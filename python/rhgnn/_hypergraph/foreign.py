@@ -23,7 +23,8 @@ class _Reading:
 
 
 def is_dhg_hypergraph(hg: Any) -> bool:
-    return "dhg" in sys.modules and isinstance(hg, sys.modules["dhg"].Hypergraph)
+    dhg = sys.modules.get("dhg")
+    return dhg is not None and isinstance(hg, dhg.Hypergraph)
 
 
 def groups_of(hg: Any) -> Groups:
