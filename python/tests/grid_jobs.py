@@ -16,6 +16,7 @@ from torch.distributed.tensor import DTensor
 import rhgnn
 from benchmarks.grid import counting
 from rhgnn.distributed import load_checkpoint, parallelize, save_checkpoint
+from rhgnn.distributed._world import naming_lost_ranks
 
 
 class Case(NamedTuple):
@@ -194,7 +195,8 @@ def fall_silent(case, flag):
     try:
         while dist.get_rank() == 1 and not flag.exists():
             time.sleep(0.05)
-        trainer.step()
+        with naming_lost_ranks():
+            trainer.step()
     finally:
         flag.touch()
 
@@ -207,3 +209,11 @@ def command(*argv):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = main(list(map(str, argv)))
     return status, out.getvalue(), err.getvalue()
+
+
+def write_file(path):
+    """A data set for the command line, with sparse features and no masks."""
+    hg, x, labels, _ = problem(200, 150, 40, 3, torch.float32)
+    features = (x * (x > 1)).to_sparse()
+    rhgnn.write(path, rhgnn.Dataset(hg, features=features, labels=labels))
+    return path

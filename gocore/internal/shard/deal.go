@@ -46,7 +46,9 @@ func Deal(team parallel.Team, t Tally, random bool) []int32 {
 	}
 	for price := 0.0; price < 1<<14; price = max(2*price, 0.25) {
 		for c := range parts {
-			team.Poll()
+			if team.Poll(); len(entries[c]) == 0 {
+				continue
+			}
 			add(c, -1)
 			clear(crowding)
 			for _, e := range entries[c] {

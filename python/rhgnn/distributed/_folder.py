@@ -37,6 +37,7 @@ _SPLITS = sorted(
     {(r, p) for r in range(1, 17) for p in range(1, 16 // r + 1)}
     | {(r, p) for r in _POWERS for p in _POWERS if r * p <= _go.PIECES}
 )
+_FEWEST_ROWS = 16
 _BYTES_AT_ONCE = 1 << 26
 
 
@@ -69,7 +70,7 @@ def write_shards(
         if rows.shape[:1] != (structure.num_v,) or rows.dtype.kind not in "biuf":
             raise ValueError(f"{name!r} needs numbers for each of the {structure.num_v} vertices")
     layout = arrange(structure, order, _go.PIECES, _defined_maps(structure))
-    layout.count(_SPLITS)
+    layout.count([(r, p) for r, p in _SPLITS if r * p <= max(layout.num_v // _FEWEST_ROWS, 16)])
 
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
     draft.mkdir(parents=True)
