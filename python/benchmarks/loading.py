@@ -4,15 +4,15 @@ Each file is read in a new process, from the page cache, with equal hyperedges m
 """
 
 import argparse
-import json
+import math
+import multiprocessing
 import os
 import signal
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,8 @@ import numpy as np
 import rhgnn
 from benchmarks import memory
 
+# This process never loads the Go library, so each child starts as a new interpreter would.
+FORK = multiprocessing.get_context("fork")
 # A file whose name starts so has strings for names, and the others integers.
 NAMED = "named"
 FILES = (
@@ -44,35 +46,40 @@ def generate(path: Path, incidences: int) -> None:
         path.write_bytes(header + b"".join(rows[r] for r in rng.permutation(len(rows)).tolist()))
 
 
-def read_here(path: Path) -> None:
+def read_here(path: Path, pipe: Connection) -> None:
     read = rhgnn.read
     rhgnn.Hypergraph(2, [[0, 1]])  # loads the library
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     level = memory.reset_peak()
-    print(flush=True)
+    pipe.send("ready")
     start = time.perf_counter()
     try:
         read(path)
     except KeyboardInterrupt:
-        print("null", flush=True)
-        return
-    print(json.dumps([time.perf_counter() - start, memory.peak() - level]), flush=True)
+        pipe.send(None)
+    else:
+        pipe.send((time.perf_counter() - start, memory.peak() - level))
 
 
 def read_apart(path: Path, interrupt_after: float | None = None) -> tuple[float, int]:
     """The seconds and peak bytes of a read, or the seconds that it took to stop."""
-    command = [sys.executable, "-m", "benchmarks.loading", "--read", os.fspath(path)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-        assert child.stdout is not None
-        child.stdout.readline()
+    ours, theirs = FORK.Pipe()
+    child = FORK.Process(target=read_here, args=(path, theirs))
+    child.start()
+    theirs.close()
+    assert child.pid is not None
+    try:
+        ours.recv()
         if interrupt_after is None:
-            seconds, peak = json.loads(child.stdout.readline())
-            return seconds, peak
-        time.sleep(interrupt_after)
+            return ours.recv()
+        if ours.poll(interrupt_after):
+            return math.nan, 0
         start = time.perf_counter()
-        child.send_signal(signal.SIGINT)
-        if child.stdout.readline().strip() != "null":
-            raise RuntimeError("the read ended before it was interrupted")
+        os.kill(child.pid, signal.SIGINT)
+        ours.recv()
         return time.perf_counter() - start, 0
+    finally:
+        child.join()
 
 
 def main() -> None:
@@ -83,11 +90,8 @@ def main() -> None:
     add("--repeats", type=int, default=3, help="reads of which the median counts")
     add("--interrupts", type=int, default=0, help="moments at which to stop the largest read")
     add("--folder", type=Path, help="keeps the generated files, and uses those that are there")
-    add("--read", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    if options.read:
-        return read_here(options.read)
     titles = [f"{millions} M: s | MB" for millions in options.millions]
     titles += ["Ctrl-C: s"] * bool(options.interrupts)
     print(f"| File | {' | '.join(titles)} |\n|---|{'--:|' * (' | '.join(titles).count('|') + 1)}")
@@ -98,13 +102,15 @@ def main() -> None:
                 path = (options.folder or Path(scratch)) / str(millions) / name
                 if not path.exists():
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    generate(path, millions * 10**6)
+                    writer = FORK.Process(target=generate, args=(path, millions * 10**6))
+                    writer.start()
+                    writer.join()
                 runs = [read_apart(path) for _ in range(options.repeats)]
                 seconds, peak = (statistics.median(values) for values in zip(*runs, strict=True))
                 row.append(f"{seconds:.2f} | {peak / 1e6:,.0f}")
                 if options.interrupts and millions == options.millions[-1]:
                     moments = np.linspace(0, 0.8 * seconds, options.interrupts + 1)[1:]
-                    row.append(f"{max(read_apart(path, at)[0] for at in moments):.2f}")
+                    row.append(f"{np.nanmax([read_apart(path, at)[0] for at in moments]):.2f}")
         print(f"| `{name}` | {' | '.join(row)} |", flush=True)
 
 

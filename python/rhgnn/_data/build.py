@@ -45,7 +45,8 @@ def from_rows(
             [(rows, edge_names)] = threads.run(size, lambda: _merged(*csr, weights, edge_names))
     except ValueError as error:
         raise FileError(path, str(error)) from None
-    structures: dict[Any, Structure] = {"main": Structure.of(num_v, *rows)} if len(weights) else {}
+    [structure] = threads.run(size, lambda: Structure.of(num_v, *rows))
+    structures: dict[Any, Structure] = {"main": structure} if len(weights) else {}
     hg = assemble(Hypergraph, Groups(num_v, structures, merge), v_weight)
     return Dataset(hg, vertex_names=vertex_names, hyperedge_names=edge_names)
 

@@ -54,7 +54,7 @@ class Cells:
         return "" if k < 0 else self.data[self.bounds[k] : self.bounds[k + 1]].tobytes().decode()
 
     def texts(self) -> list[str]:
-        return self.joined().split(END)[:-1]
+        return unjoin(self.joined())
 
     def filled(self) -> NDArray[np.bool_]:
         return ~self._have_length(0)
@@ -114,6 +114,23 @@ class Cells:
         interruptible(
             len(self), lambda stop: library().call(export, *sizes, *pointers, *args, stop)
         )
+
+
+def parts_of(joined: str, end: str = END) -> Iterator[str]:
+    """A joined list as short ones. Ctrl-C has to wait for any one call on a string."""
+    at = 0
+    while at < len(joined):
+        stop = joined.find(end, at + (1 << 20)) + 1 or len(joined)
+        yield joined[at:stop]
+        at = stop
+
+
+def unjoin(joined: str) -> list[str]:
+    texts: list[str] = []
+    for part in parts_of(joined):
+        texts += part.split(END)
+        texts.pop()
+    return texts
 
 
 def _decoded(joined: NDArray[np.uint8]) -> str:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from .cells import END, Cells, Index, first_twins
+from .cells import END, Cells, Index, first_twins, parts_of, unjoin
 from .dataset import Names
 from .errors import quote, some
 
@@ -75,10 +75,10 @@ def compact(values: Index) -> Names:
 
 def number_strings(cells: Cells) -> tuple[Index, list[str]]:
     codes, raw = cells.intern()
-    joined = normal(raw)
+    joined = "".join(map(normal, parts_of(raw)))
     if "'" in joined and not cells.verbatim:
         joined = _GUARD.sub(END, END + joined)[1:]
-    names = joined.split(END)[:-1]
+    names = unjoin(joined)
     if joined == raw:
         return codes, names
     places: dict[str, int] = {}
@@ -122,7 +122,7 @@ def doubts(names: Names, what: str) -> list[str]:
     grouped = [text for text in texts[:1000] if re.fullmatch(_GROUPED, text)]
     if grouped and all(re.fullmatch(rf"{_GROUPED}|\d{{1,3}}", text) for text in texts[:1000]):
         found.append(f"{what} such as {quote(grouped[0])} are taken as text, not as numbers")
-    loose = _fold(joined, "\0")
+    loose = "".join(_fold(part, "\0") for part in parts_of(joined, "\0"))
     if loose != joined and (twins := first_twins(loose)) and twins[1] < len(texts):
         found.append(
             f"some {what} differ only in case, spacing or an ending, and are kept apart: "

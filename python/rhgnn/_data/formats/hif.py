@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import build, cells, labels, names, threads
 from ..atomic import output
-from ..cells import END, Cells, Index
+from ..cells import END, Cells, Index, unjoin
 from ..contents import Contents, pieces, plain, write_pieces
 from ..dataset import SPLITS, Dataset, Names
 from ..errors import option, quote, some
@@ -80,10 +80,10 @@ def _number(cells: Cells, listed: int) -> tuple[Index, Names, list[str]]:
         if listed < len(used) or np.array_equal(codes[:listed], np.arange(listed)):
             return codes, used, []
     codes, joined = cells.intern()
-    strings = f"{END}{joined}"[:-1].split(f'{END}"')[1:]
-    if len(strings) == joined.count(END):
+    if joined.count(f'{END}"') + joined.startswith('"') == joined.count(END):
+        strings = unjoin(joined[1:].replace(f'{END}"', END))
         return codes, strings, names.doubts(strings, "ids")
-    mixed = [text[1:] if text[0] == '"' else int(text) for text in joined.split(END)[:-1]]
+    mixed = [text[1:] if text[0] == '"' else int(text) for text in unjoin(joined)]
     twins = sorted({str(name) for name in mixed if isinstance(name, int)}.intersection(mixed))
     doubt = f"some ids are there both as numbers and as strings: {some(twins)}"
     return codes, mixed, [doubt] if twins else []
