@@ -21,7 +21,11 @@ func Natural(g *incidence.Graph) Order {
 	return Order{rank[:g.NumV()], rank[:g.NumE()]}
 }
 
-const fewLinks = 64
+const (
+	fewLinks = 64
+	// From warmFrom nodes on they outgrow the cache, and are loaded warmNodes at a time.
+	warmFrom, warmNodes = 1 << 17, 64
+)
 
 type link struct{ to, weight int32 }
 
@@ -43,6 +47,7 @@ type clustering struct {
 	found   []link
 	above   []int32
 	touched []int32
+	sink    int32
 }
 
 // Clustered returns an order in which every community, at every scale, is
@@ -61,17 +66,21 @@ func Clustered(team parallel.Team, g *incidence.Graph) Order {
 		degrees.EndRow()
 		most = max(most, len(row))
 	}
-	done := make([]bool, n)
+	done := make([]uint64, n/64+1)
 	var arena []link
-	for _, u := range degrees.Transpose(most + 1).Idx {
+	queue := degrees.Transpose(most + 1).Idx
+	for i, u := range queue {
+		if i%warmNodes == 0 && n > warmFrom {
+			c.warm(queue[i:min(i+warmNodes, n)])
+		}
 		team.Poll()
-		done[u] = true
+		done[u/64] |= 1 << (u % 64)
 		c.collect(u)
 		if best := c.best(u); best >= 0 {
 			c.nodes[u].parent = best
 			c.nodes[best].volume += c.nodes[u].volume
 			c.sibling[u], c.nodes[best].child = c.nodes[best].child, u
-			if !done[best] {
+			if done[best/64]>>(best%64)&1 == 0 {
 				if cap(arena)-len(arena) < len(c.touched) {
 					arena = make([]link, 0, max(len(c.touched), 1<<14))
 				}
@@ -100,6 +109,37 @@ func (c *clustering) neighbours(u int32) (row []int32, offset int32) {
 		return c.g.Vertices.Row(int(u)), int32(numV)
 	}
 	return c.g.Edges.Row(int(u) - numV), 0
+}
+
+// warm loads what collect will read for these nodes, one step of the way at a time.
+// Most have too few links for their own cache misses to overlap.
+func (c *clustering) warm(batch []int32) {
+	ids, children := c.above[:0], c.touched[:0]
+	for _, u := range batch {
+		if child := c.nodes[u].child; child >= 0 {
+			children = append(children, child)
+		}
+		row, offset := c.neighbours(u)
+		for _, w := range row[:min(len(row), fewLinks)] {
+			ids = append(ids, w+offset)
+		}
+	}
+	for i := 0; i < min(len(children), 8*warmNodes); i++ {
+		if next := c.sibling[children[i]]; next >= 0 {
+			children = append(children, next)
+		}
+		if links := c.links[children[i]]; len(links) > 0 {
+			ids = append(ids, links[0].to, links[len(links)-1].to)
+		}
+	}
+	for i, w := range ids {
+		ids[i] = c.nodes[w].parent
+	}
+	sum := c.sink
+	for _, w := range ids {
+		sum += c.nodes[w].parent
+	}
+	c.above, c.touched, c.sink = ids, children, sum
 }
 
 // collect totals the links from u, and from the nodes merged into it, to each

@@ -15,10 +15,9 @@ type layout struct {
 	stages []int // bounds in tasks; the last stage writes the outputs
 }
 
-// scheduler builds a layout from the outputs backwards.
+// scheduler builds a fused layout from the outputs backwards.
 type scheduler struct {
 	*net
-	fuse      bool
 	state     []rowState
 	loadLimit float32
 	rowLimit  float32
@@ -52,11 +51,13 @@ func (s *scheduler) warm(node int32) {
 // arrange orders the rows that the outputs need by their place. With fuse, a row
 // that only one task uses is computed inside that task.
 func (n *net) arrange(place []int32, fuse bool, on *Target) *layout {
+	loadLimit := min(max((len(n.idx)+loadsPerRow*n.out)/on.wantedTasks, on.minTaskLoads), on.maxTaskLoads)
+	if !fuse {
+		return n.layered(place, loadLimit, on.taskRows)
+	}
 	s := scheduler{
-		net: n, fuse: fuse, state: make([]rowState, len(n.rows)),
-		loadLimit: float32(min(max((len(n.idx)+loadsPerRow*n.out)/on.wantedTasks, on.minTaskLoads), on.maxTaskLoads)),
-		rowLimit:  float32(on.taskRows),
-		order:     make([]int32, 0, len(n.rows)),
+		net: n, state: make([]rowState, len(n.rows)), order: make([]int32, 0, len(n.rows)),
+		loadLimit: float32(loadLimit), rowLimit: float32(on.taskRows),
 	}
 	for _, node := range n.idx {
 		if n.isInner(node) {
@@ -114,10 +115,8 @@ func (s *scheduler) weigh(node int32) {
 		if s.state[r].loads == 0 {
 			s.weigh(source)
 		}
-		if s.fuse {
-			loads += s.state[r].loads / float32(s.state[r].pending)
-			rows += s.state[r].rows / float32(s.state[r].pending)
-		}
+		loads += s.state[r].loads / float32(s.state[r].pending)
+		rows += s.state[r].rows / float32(s.state[r].pending)
 	}
 	s.state[int(node)-s.in].loads, s.state[int(node)-s.in].rows = loads, rows
 }
@@ -133,7 +132,7 @@ func (s *scheduler) cutTasks(roots []int32) {
 			loads, rows = loads+s.state[r].loads, rows+s.state[r].rows
 		}
 		// A single row may exceed the limits; what it uses is then left to other tasks.
-		s.addTask(roots[:count], s.fuse && loads <= s.loadLimit && rows <= s.rowLimit)
+		s.addTask(roots[:count], loads <= s.loadLimit && rows <= s.rowLimit)
 		roots = roots[count:]
 	}
 }

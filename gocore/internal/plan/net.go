@@ -43,12 +43,13 @@ func bothNet(toEdges circuit, collapsed *matrix, on *Target) *net {
 	toVertices := toEdges.transposed()
 	numV, numE, partials := toEdges.in, toEdges.out, toEdges.Rows()-toEdges.out
 	entries := 2 * len(toEdges.Idx)
-	n := &net{in: numV, out: numV, edges: numE, rows: make([]span, 0, numV+numE+2*partials)}
+	n := &net{in: numV, out: numV, edges: numE}
 	if collapsed != nil {
 		entries += len(collapsed.Idx)
 		n.values = make([]float64, 0, len(collapsed.Idx)+toVertices.Ptr[numV])
 	}
-	n.idx = make([]int32, 0, entries)
+	pieces := 2 * entries / on.maxRow // room for cutLongRows, which would copy everything
+	n.idx, n.rows = make([]int32, 0, entries+pieces), make([]span, 0, numV+numE+2*partials+pieces)
 	// add appends row r of c, with its inputs and partial sums renumbered.
 	add := func(c circuit, r, inputShift, partialShift int) {
 		begin := 0

@@ -108,7 +108,7 @@ func BuildFor[T Float](team parallel.Team, p *Planner, m Map, on Target) *Progra
 	if l == nil || on != p.target {
 		l = p.arrange(team, p.net(m, r, &on), m.Hops, r, &on)
 	}
-	program := emit(l, in, out, weights[T](l.net, m.Left, m.Mid, m.Right))
+	program := emit(team, l, in, out, weights[T](l.net, m.Left, m.Mid, m.Right))
 	program.Prefetch = l.in > on.cacheRows
 	if p.strategy != Plain {
 		program.Prefetch = l.in > 8*on.cacheRows && r.misses*5 > r.loads || r.misses*5 > r.loads*2
@@ -134,7 +134,7 @@ func IncidencesFor(g *incidence.Graph, toEdges bool, on Target) *Program[int32] 
 	}
 	n := hopNet(c, &on)
 	l := n.arrange(n.places(hops, partition.Natural(g)), false, &on)
-	program := emit(l, space{size: n.in}, space{size: n.out}, func(_ int32, entries span, val []int32) {
+	program := emit(parallel.Team{}, l, space{size: n.in}, space{size: n.out}, func(_ int32, entries span, val []int32) {
 		for i := range val {
 			switch k := entries.begin + i; {
 			case k >= g.Incidences():

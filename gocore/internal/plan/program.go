@@ -1,5 +1,7 @@
 package plan
 
+import "rhgnn/gocore/internal/parallel"
+
 // Lookahead is how many entries past its last a kernel may read of a Program's
 // Col, to prefetch their rows.
 const Lookahead = 8
@@ -56,7 +58,7 @@ func (s space) row(i int) int32 {
 }
 
 // emit makes a layout a Program. weigh fills in the values of a node's entries.
-func emit[T any](l *layout, in, out space, weigh func(node int32, entries span, val []T)) *Program[T] {
+func emit[T any](team parallel.Team, l *layout, in, out space, weigh func(node int32, entries span, val []T)) *Program[T] {
 	p := &Program[T]{In: in.size, Out: out.size, Stages: l.stages, Pieces: l.pieces, Tasks: make([]Task, 0, len(l.tasks))}
 	for _, task := range l.tasks {
 		p.Private = max(p.Private, task.Results-task.Begin)
@@ -81,27 +83,35 @@ func emit[T any](l *layout, in, out space, weigh func(node int32, entries span, 
 	}
 
 	p.Ptr = make([]int, 1, len(l.order)+1)
-	p.Dst = make([]uint32, 0, len(l.order))
-	p.Col = make([]uint32, 0, len(l.idx)+Lookahead)
-	p.Val = make([]T, 0, len(l.idx))
+	nodes := make([]int32, 0, len(l.order))
 	for _, task := range l.tasks {
-		begin := len(p.Dst)
+		begin := len(nodes)
 		for _, node := range l.order[task.Begin:task.End] {
-			if !l.isInner(node) && out.row(int(node)-l.in) < 0 {
-				continue
+			if l.isInner(node) || out.row(int(node)-l.in) >= 0 {
+				p.Ptr = append(p.Ptr, p.Ptr[len(nodes)]+len(l.sources(node)))
+				nodes = append(nodes, node)
 			}
-			for _, source := range l.sources(node) {
-				p.Col = append(p.Col, slot[source])
-			}
-			first := len(p.Val)
-			p.Val = p.Val[:len(p.Col)]
-			weigh(node, l.rows[int(node)-l.in], p.Val[first:])
-			p.Ptr = append(p.Ptr, len(p.Col))
-			p.Dst = append(p.Dst, slot[node])
 		}
-		p.Tasks = append(p.Tasks, Task{begin, begin + task.Results - task.Begin, len(p.Dst)})
+		p.Tasks = append(p.Tasks, Task{begin, begin + task.Results - task.Begin, len(nodes)})
 	}
-	p.Col = p.Col[:len(p.Col)+Lookahead]
+	entries := p.Ptr[len(nodes)]
+	p.Dst, p.Col, p.Val = make([]uint32, len(nodes)), make([]uint32, entries+Lookahead), make([]T, entries)
+	// Each step is a short loop of its own, so that its cache misses overlap.
+	team.For(entries/8).Ranges(len(nodes), 1024, func(_, lo, hi int) {
+		for r := lo; r < hi; r++ {
+			p.Dst[r] = slot[nodes[r]]
+			for k, source := range l.sources(nodes[r]) {
+				p.Col[p.Ptr[r]+k] = uint32(source)
+			}
+		}
+		cols := p.Col[p.Ptr[lo]:p.Ptr[hi]]
+		for k, source := range cols {
+			cols[k] = slot[source]
+		}
+		for r := lo; r < hi; r++ {
+			weigh(nodes[r], l.rows[int(nodes[r])-l.in], p.Val[p.Ptr[r]:p.Ptr[r+1]])
+		}
+	})
 	return p
 }
 
