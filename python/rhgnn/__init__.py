@@ -16,7 +16,8 @@ from ._structure import empty_cache
 if TYPE_CHECKING:
     from . import distributed
     from ._data import Dataset, read, write
-    from ._offload import offload, traffic
+    from ._offload import offload
+    from ._offload.traffic import traffic
 
 # Imported on first use, which keeps `import rhgnn` quick.
 _LAZY = {
