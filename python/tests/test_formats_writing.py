@@ -2,6 +2,7 @@
 
 import csv
 import io
+import queue
 import signal
 import threading
 import warnings
@@ -20,6 +21,7 @@ from rhgnn._data import (
     Dataset,
     FileError,
     atomic,
+    cells,
     options,
     read,
     threads,
@@ -206,23 +208,27 @@ def test_a_failure_leaves_the_earlier_file(tmp_path):
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("a\n1\n", 0o600)
 
 
-def test_ctrl_c_leaves_a_call_that_cannot_be_cancelled():
-    release, ended = threading.Event(), threading.Event()
+def test_ctrl_c_leaves_a_long_step_and_cancels_it():
+    release, outcome = threading.Event(), queue.Queue()
 
     def call():
         release.wait(0.05)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         release.wait(30)
-        ended.set()
+        try:
+            outcome.put(cells.scan("a.txt", bytearray(b"1\n" * 2**15), " "))
+        except RuntimeError as error:
+            outcome.put(str(error))
 
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             threads.run(10**9, call)
-        assert not ended.is_set()
+        assert outcome.empty()
     finally:
         release.set()
         signal.signal(signal.SIGINT, earlier)
+    assert outcome.get(timeout=30) == "cancelled"
 
 
 @pytest.mark.parametrize("name", ["named-shuffled.csv", "named.json", "ids.mtx"])

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._hypergraph.arrays import LIMIT
-from .._native.interrupt import interruptible
 from .._native.library import declare, library
 from .errors import FileError, FilePath
+from .threads import cancellable, poll
 
 declare(
     sheet_room="iippp",
@@ -111,15 +111,14 @@ class Cells:
     def _call(self, export: str, *args: Any) -> None:
         sizes = len(self.data), len(self.bounds) - 1, len(self)
         pointers = [array.ctypes.data for array in (self.data, self.bounds, self.picks)]
-        interruptible(
-            len(self), lambda stop: library().call(export, *sizes, *pointers, *args, stop)
-        )
+        cancellable(len(self), lambda stop: library().call(export, *sizes, *pointers, *args, stop))
 
 
 def parts_of(joined: str, end: str = END) -> Iterator[str]:
     """A joined list as short ones. Ctrl-C has to wait for any one call on a string."""
     at = 0
     while at < len(joined):
+        poll()
         stop = joined.find(end, at + (1 << 20)) + 1 or len(joined)
         yield joined[at:stop]
         at = stop
@@ -201,7 +200,7 @@ def scan(
     args = [len(file), ord(separator), comments, skip, room.value, count]
     args += [array.ctypes.data for array in (file, data, bounds, starts, lines)]
     with _placed(path):
-        rows = interruptible(len(file) // 8, lambda stop: library().ask("scan_sheet", *args, stop))
+        rows = cancellable(len(file) // 8, lambda stop: library().ask("scan_sheet", *args, stop))
     count = int(starts[rows])
     if count > LIMIT:
         raise FileError(path, f"has {count:,} cells, which is over the limit of {LIMIT:,}")
@@ -236,7 +235,7 @@ def scan_hif(path: FilePath, text: bytearray) -> tuple[Cells, NDArray[np.int8], 
     args: list[Any] = [array.ctypes.data for array in (file, data, bounds, kinds)]
     args = [len(file), room, *args, ctypes.byref(unused)]
     with _placed(path):
-        found = interruptible(len(file) // 8, lambda stop: library().ask("read_hif", *args, stop))
+        found = cancellable(len(file) // 8, lambda stop: library().ask("read_hif", *args, stop))
     if found > LIMIT:
         raise FileError(path, f"has {found:,} records, which is over the limit of {LIMIT:,}")
     firsts = np.zeros(found + 1, np.int64)
