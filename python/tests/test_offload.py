@@ -210,16 +210,17 @@ def test_layers_of_a_users_module_are_offloaded_one_by_one():
         def __init__(self):
             super().__init__()
             self.a = rhgnn.nn.HGNNConv(12, 12, use_bn=True)
-            self.b = rhgnn.nn.UniGINConv(12, 4, train_eps=True)
+            self.b = rhgnn.nn.UniGINConv(12, 6, train_eps=True)
+            self.c = rhgnn.nn.HypergraphConv(6, 4)
 
         def forward(self, x, hg):
-            return self.b(x + self.a(x, hg), hg)
+            return self.c(self.b(x + self.a(x, hg), hg), hg)
 
     model, hg, x = Net().double(), hypergraph(), features()
     with pytest.raises(TypeError, match=r"Net cannot be run in parts.*each of their layers"):
         rhgnn.offload(model, "cpu")
     streamed = copy.deepcopy(model)
-    streamed.a, streamed.b = offloaded(model.a), offloaded(model.b)
+    streamed.a, streamed.b, streamed.c = map(offloaded, (model.a, model.b, model.c))
     assert list(streamed.state_dict()) == list(model.state_dict())
     assert_same(step(streamed, x, hg), step(model, x, hg))
 

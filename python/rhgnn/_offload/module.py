@@ -1,6 +1,7 @@
 """The model that ``offload`` returns."""
 
 import os
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor, nn
 
 from .._aggregate import FULL_PRECISION
 from .._hypergraph.hypergraph import Hypergraph, structure_of
-from .._recipes import Recipe, recipes
+from .._recipes import Recipe, _of_hgcn, recipes
 from .._structure import Structure, from_index
 from ..models import HGCN
+from ..nn import HypergraphConv
 from ..nn._overrides import HOPS, SMOOTHING, is_overridden
 from .budget import Needs, parse_size
 from .counters import Counters
@@ -43,8 +45,7 @@ def offload(
     ``host_bytes`` and ``reset()``.
 
     Args:
-        model: An HGNN, HGNNP, HGCN, UniGCN, UniSAGE or UniGIN, or one HGNNConv, HGNNPConv,
-            UniGCNConv, UniSAGEConv or UniGINConv.
+        model: An HGNN, HGNNP, HGCN, UniGCN, UniSAGE or UniGIN, or one of their layers.
         device: A GPU, or ``"cpu"``. There ``memory`` is RAM, and activations go to disk.
         memory: The budget, in bytes or as a size such as ``"2GiB"`` or ``"500MB"``.
         order: The order of the blocks. ``"auto"`` counts the bytes of ``"id"``, ``"clustered"``,
@@ -81,7 +82,10 @@ def _checked_recipes(model: nn.Module, device: torch.device) -> list[Recipe]:
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise ValueError("a weight of the model has no shape yet: give it its in_channels")
     try:
-        steps = recipes(model)
+        if isinstance(model, HypergraphConv):
+            steps = [_of_hgcn(SimpleNamespace(layers=[model], bns=None), 0)]
+        else:
+            steps = recipes(model)
     except TypeError as error:
         if type(model).__module__.startswith("rhgnn."):
             raise
@@ -136,7 +140,7 @@ class Offloaded(nn.Module):
         return self._engine(steps, matrix, self._structure(hg, matrix.shape[0]))
 
     def _structure(self, hg: Any, rows: int) -> Structure:
-        if isinstance(self._original, HGCN):
+        if isinstance(self._original, HGCN | HypergraphConv):
             structure = from_index(hg, rows, None) if isinstance(hg, Tensor) else structure_of(hg)
         elif is_overridden(hg, SMOOTHING | HOPS):
             raise TypeError(
