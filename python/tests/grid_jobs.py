@@ -105,6 +105,7 @@ def train(case, sharded=True, source=None):
     return {
         "losses": torch.tensor(losses, dtype=torch.float64),
         "scores": trainer.gather(scores),
+        "train": trainer.gather(trainer.train),
         "accuracy": trainer.mean((scores.argmax(1) == trainer.labels).double()),
         "state": whole(trainer.model.state_dict()),
         "grads": whole({name: p.grad for name, p in named if p.grad is not None}),

@@ -92,7 +92,7 @@ def test_the_model_predicts_what_ranks_hold_and_send(case):
     size, structure = len(sent), structure_of(jobs.build(case)[1])
     grid = _grid.parse(case.grid, size)
     layout = _layout.arrange(structure, "partition", size, ())
-    layout.count([(grid.r, grid.p)])
+    layout.count(structure, [(grid.r, grid.p)])
     grids = _costs.rank_grids(
         _costs.Sizes.of(layout), [100, 128, 128, 10], 0, size, size, _costs.MACHINES["cpu"]
     )

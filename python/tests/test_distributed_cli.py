@@ -97,7 +97,7 @@ def test_calibration_fits_the_links_that_it_has(tmp_path, succeed):
     assert outputs == [(0, f"wrote {path}\n", ""), (0, "", "")]
     machine = json.loads(path.read_text())
     assert machine["near_byte"] > 0 and machine["multiply_add"] > 0
-    assert machine["far_byte"] == 8e-10
+    assert machine["far_byte"] == 1.6e-9
     plans = [succeed("plan", *SIZES, "--ranks", 8, "--json", *a) for a in ((), ("--machine", path))]
     assert plans[0]["grids"][0]["seconds"] != plans[1]["grids"][0]["seconds"]
 

@@ -8,10 +8,12 @@ import (
 
 // Hypergraph is what the model knows of one: its sizes, and any censuses taken.
 type Hypergraph struct {
-	Vertices   float64        `json:"vertices"`
-	Hyperedges float64        `json:"hyperedges"`
-	Incidences float64        `json:"incidences"`
-	Censuses   []shard.Census `json:"censuses"`
+	Vertices   float64 `json:"vertices"`
+	Hyperedges float64 `json:"hyperedges"`
+	Incidences float64 `json:"incidences"`
+	// Loads is the rows that the whole hypergraph's plan reads, or 0 if that is not known.
+	Loads    float64        `json:"loads"`
+	Censuses []shard.Census `json:"censuses"`
 }
 
 // census returns the one taken for this split. Failing that, it is a random split's,

@@ -48,6 +48,15 @@ func TestTheShorterSideIsExchanged(t *testing.T) {
 	require.Equal(t, 1, best[0])
 }
 
+func TestAPlanSavesOnlyWhereNoHyperedgeIsCut(t *testing.T) {
+	h := Hypergraph{Vertices: 1e3, Hyperedges: 1e5, Incidences: 1e6}
+	_, plain := predict(t, job(2, h))
+	h.Loads = 1e4
+	_, planned := predict(t, job(2, h))
+	require.Less(t, planned[[3]int{1, 2, 1}].Seconds, plain[[3]int{1, 2, 1}].Seconds)
+	require.Equal(t, plain[[3]int{2, 1, 1}], planned[[3]int{2, 1, 1}])
+}
+
 func TestTrafficByHand(t *testing.T) {
 	// Hyperedges this large touch both halves: each sends a row each way, in four aggregations.
 	const weights = 2 * (128*128 + 128) * 4

@@ -9,8 +9,14 @@ import (
 	"rhgnn/gocore/internal/shard"
 )
 
-// MostRanks is the largest world that is planned for.
-const MostRanks = 1 << 20
+const (
+	// MostRanks is the largest world that is planned for.
+	MostRanks = 1 << 20
+	// Cut hyperedges travel in blocks, as the Python package's distributed/_shard.py makes them.
+	blockRows, mostBlocks = 2048, 4
+	// routeCalls is the kernels, slices and buffers that go with sending rows there and back.
+	routeCalls = 20
+)
 
 // Layer is the shape of one layer.
 type Layer struct {
@@ -134,19 +140,25 @@ func (s *step) aggregate(load shard.Load, width, times float64) {
 	moved := load.VertexRows + load.EdgeRows
 	local := load.Vertices + load.Guests
 	written := 2*load.Vertices + local + moved
+	blocks, calls := min(math.Floor(load.Cut/blockRows)+1, mostBlocks), 6.0
 	if s.r > 1 {
-		written += local + 2*load.Cut
+		written, calls = written+local+2*load.Cut, calls+routeCalls*blocks
 	}
 	if s.p > 1 {
-		written += load.Vertices
+		written, calls = written+load.Vertices, calls+routeCalls
 	}
-	s.work.Calls += times * 10
-	s.work.Incidences += times * (2*load.Incidences + moved)
-	s.work.Gathered += times * (2*load.Incidences + moved) * width
+	s.work.Calls += times * calls
+	loads := 2 * load.Incidences
+	if s.r == 1 && s.Hypergraph.Loads > 0 {
+		// With no hyperedge cut, a shard can be collapsed as the whole hypergraph can.
+		loads = min(loads, s.Hypergraph.Loads)
+	}
+	s.work.Incidences += times * (loads + moved)
+	s.work.Gathered += times * (loads + moved) * width
 	s.work.Written += times * written * width
 	// A rank cannot have more partners than rows to send.
 	s.send(s.p, 1, times*min(2*float64(s.p-1), load.VertexRows), times*load.VertexRows*width)
-	s.send(s.r, s.c*s.p, times*min(2*float64(s.r-1), load.EdgeRows), times*load.EdgeRows*width)
+	s.send(s.r, s.c*s.p, times*min(2*blocks*float64(s.r-1), load.EdgeRows), times*load.EdgeRows*width)
 	s.passing = max(s.passing, (load.Vertices+2*local+load.Guests+1.5*load.Cut)*width)
 }
 

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from benchmarks.grid.counting import PeakTensorBytes, sent_during
 from benchmarks.grid.training import Training, reduce_whole_matrices
 
-_ROUNDS, _STEPS = 5, 3
+_ROUNDS, _STEPS = 4, 3
 
 
 class Counts(NamedTuple):

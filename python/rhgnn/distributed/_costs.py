@@ -15,11 +15,11 @@ Machine = dict[str, float]
 
 _KEY, _VERSION = "rhgnn_machine", 1
 MACHINES: dict[str, Machine] = {
-    # One core to a rank and gloo, as calibrated on an AMD EPYC. The far link is a nominal 10 Gb/s.
+    # One core to a rank and gloo, as calibrated on an AMD EPYC. Far adds a nominal 10 Gb/s link.
     "cpu": {
-        "call": 1.5e-5, "incidence": 1e-9, "gathered_byte": 1.5e-11, "written_byte": 6e-11,
-        "multiply_add": 2e-11, "near_message": 1e-4, "near_byte": 4e-10,
-        "far_message": 2e-4, "far_byte": 8e-10,
+        "call": 5.7e-6, "incidence": 1.4e-9, "gathered_byte": 1.2e-11, "written_byte": 3e-11,
+        "multiply_add": 3.3e-11, "near_message": 2.7e-4, "near_byte": 8.2e-10,
+        "far_message": 4e-4, "far_byte": 1.6e-9,
     },
     # Nominal, not measured: 1 TB/s of memory, 15 TFLOP/s, 100 GB/s in a host and 25 GB/s beyond.
     "cuda": {
@@ -34,11 +34,13 @@ class Sizes(NamedTuple):
     vertices: int
     hyperedges: int
     incidences: int
+    loads: int = 0
     censuses: Sequence[dict[str, Any]] = ()
 
     @staticmethod
     def of(layout: Layout) -> "Sizes":
-        return Sizes(layout.num_v, layout.num_e, len(layout.hyperedges), layout.censuses)
+        sizes = layout.num_v, layout.num_e, len(layout.hyperedges)
+        return Sizes(*sizes, layout.loads, layout.censuses)
 
 
 class Prediction(NamedTuple):

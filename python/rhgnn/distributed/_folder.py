@@ -70,7 +70,8 @@ def write_shards(
         if rows.shape[:1] != (structure.num_v,) or rows.dtype.kind not in "biuf":
             raise ValueError(f"{name!r} needs numbers for each of the {structure.num_v} vertices")
     layout = arrange(structure, order, _go.PIECES, _defined_maps(structure))
-    layout.count([(r, p) for r, p in _SPLITS if r * p <= max(layout.num_v // _FEWEST_ROWS, 16)])
+    most = max(layout.num_v // _FEWEST_ROWS, 16)
+    layout.count(structure, [(r, p) for r, p in _SPLITS if r * p <= most])
 
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
     draft.mkdir(parents=True)
@@ -84,6 +85,7 @@ def write_shards(
             "notes": notes,
             "bytes": _write_arrays(draft, layout, matrix, list(given.values())),
             "checksum": _stored.checksum(*sorted(draft.iterdir())),
+            "loads": layout.loads,
             "censuses": layout.censuses,
         }
         _stored.write_json(draft / MANIFEST, manifest)
@@ -184,7 +186,7 @@ def _layout(folder: Path, manifest: dict[str, Any]) -> Layout:
             for name, code in _MAPS.items()
             if f"{name}.edges.npy" in manifest["bytes"]
         },
-        manifest["censuses"], features,
+        manifest["loads"], manifest["censuses"], features,
         {name: array(f"values.{i}", num_v) for i, name in enumerate(manifest["values"])},
         manifest["notes"],
     )  # fmt: skip

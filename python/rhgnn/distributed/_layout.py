@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._analyze import _describe
 from .._native.interrupt import interruptible
 from .._native.library import library
+from .._ops import maps
 from .._recipes import Scalings, scalings
 from .._structure import Structure
 from . import _go
@@ -32,7 +34,8 @@ class Layout:
     hyperedges: NDArray[np.int32]  # those of vertex v are indptr[v] to indptr[v + 1]
     marks: NDArray[np.int64]  # where each of PIECES even pieces starts
     scalings: dict[int, Scalings]
-    # What Go counted for some splits, which is all that the performance model reads.
+    # For the performance model: the rows that the whole plan reads, and Go's counts of some splits.
+    loads: int = 0
     censuses: list[dict[str, Any]] = field(default_factory=list)
     features: Features | None = None
     values: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -48,8 +51,9 @@ class Layout:
         library().call("grid_bounds", marks.ctypes.data, parts, bounds.ctypes.data)
         return bounds
 
-    def count(self, splits: list[tuple[int, int]]) -> None:
-        """Takes the censuses of these (r, p). It reads every incidence, and trusts it."""
+    def count(self, structure: Structure, splits: list[tuple[int, int]]) -> None:
+        """Takes the censuses of these (r, p), for a layout that was just arranged."""
+        self.loads = _describe(structure.graph(), maps.MEAN)["loads"]
         arrays = (self.indptr, self.hyperedges, self.marks)
         self.censuses = interruptible(
             len(self.hyperedges) * len(splits),

@@ -51,7 +51,8 @@ def parallelize(
         order: As for ``write_shards``. A folder keeps its own.
         blocks: How many blocks a rank's cut hyperedges travel in. By default 1 to 4, by size.
         machine: A file from ``rhgnn plan --calibrate``, for ``"auto"``.
-        timeout: The seconds that a rank waits for another before it raises an error.
+        timeout: The seconds that a rank waits for another before it raises an error. A
+            default process group that the program started keeps its own.
 
     Example:
         >>> net = rhgnn.distributed.parallelize(model, hg)
@@ -106,5 +107,5 @@ def _layout(
         return layout
     layout = arrange(structure_of(hg), order, ranks, codes)
     if count:
-        layout.count(splits_of(ranks))
+        layout.count(structure_of(hg), splits_of(ranks))
     return layout

@@ -105,9 +105,10 @@ def _describe(options: argparse.Namespace) -> tuple[Any, int, int, int]:
             options.file, options, features=options.features, labels=options.labels
         )
         num_v, order = data.hypergraph.num_v, options.order or "partition"
-        layout = _layout.arrange(structure_of(data.hypergraph), order, options.ranks, ())
+        structure = structure_of(data.hypergraph)
+        layout = _layout.arrange(structure, order, options.ranks, ())
         splits = _grid.splits_of(options.ranks)
-        layout.count([(r, p) for r, p in splits if r * p <= _go.PIECES])
+        layout.count(structure, [(r, p) for r, p in splits if r * p <= _go.PIECES])
         x, classes = data.features, 0
         if data.labels is not None:
             classes = len(data.labels[data.labels >= 0].unique())
