@@ -16,6 +16,8 @@ const (
 	blockRows, mostBlocks = 2048, 4
 	// routeCalls is the kernels, slices and buffers that go with sending rows there and back.
 	routeCalls = 20
+	// A message that no product overlaps costs its time twice: to send, and to wait for.
+	exposed = 2
 )
 
 // Layer is the shape of one layer.
@@ -85,8 +87,8 @@ func divisors(n int) []int {
 	return found
 }
 
-// step adds up one rank's forward pass, backward pass and update. Sending is not
-// taken to hide behind computing, as on a CPU it takes the same cores.
+// step adds up one rank's forward pass, backward pass and update. Bytes are not
+// taken to hide behind products, as on a CPU they take the same cores.
 type step struct {
 	Job
 	r, c, p int
@@ -121,14 +123,14 @@ func (s *step) run(load shard.Load, round func(float64) float64) {
 		// A partial product for each rank of the column axis, their sum, and the ending both ways.
 		s.work.Written += (2*c + 2) * rows * out
 		s.work.Calls += 6*c + 30
-		s.send(s.c, s.p, 2*(c-1), 2*(c-1)*rows*out)
+		s.send(s.c, s.p, (1+exposed)*(c-1), 2*(c-1)*rows*out)
 		s.passing = max(s.passing, (1+min(c, 3))*rows*out)
 		weights += in*round(float64(layer.Out)/p) + out/p
 		if i == len(s.Layers)-1 {
-			s.send(s.c, s.p, 2*(c-1), 2*(c-1)/c*rows*out)
+			s.send(s.c, s.p, exposed*2*(c-1), 2*(c-1)/c*rows*out)
 		}
 	}
-	s.send(s.p, 1, 2*(p-1), 2*(p-1)*weights)
+	s.send(s.p, 1, exposed*2*(p-1), 2*(p-1)*weights)
 	s.send(s.r, s.c*s.p, 4*math.Ceil(math.Log2(r)), 2*(r-1)/r*weights)
 	// Adam makes about ten passes, and keeps two moments beside the weight and its gradient.
 	s.work.Written += (10 + 2*p) * weights
@@ -157,7 +159,7 @@ func (s *step) aggregate(load shard.Load, width, times float64) {
 	s.work.Gathered += times * (loads + moved) * width
 	s.work.Written += times * written * width
 	// A rank cannot have more partners than rows to send.
-	s.send(s.p, 1, times*min(2*float64(s.p-1), load.VertexRows), times*load.VertexRows*width)
+	s.send(s.p, 1, exposed*times*min(2*float64(s.p-1), load.VertexRows), times*load.VertexRows*width)
 	s.send(s.r, s.c*s.p, times*min(2*blocks*float64(s.r-1), load.EdgeRows), times*load.EdgeRows*width)
 	s.passing = max(s.passing, (load.Vertices+2*local+load.Guests+1.5*load.Cut)*width)
 }
