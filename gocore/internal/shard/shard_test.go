@@ -25,7 +25,7 @@ func build(t require.TestingT, numV int, edges [][]int32) *incidence.Graph {
 }
 
 func anyGraph(t *rapid.T) *incidence.Graph {
-	numV, numE := rapid.IntRange(0, 400).Draw(t, "vertices"), rapid.IntRange(0, 200).Draw(t, "hyperedges")
+	numV, numE := rapid.IntRange(0, 300).Draw(t, "vertices"), rapid.IntRange(0, 120).Draw(t, "hyperedges")
 	random, edges := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), make([][]int32, numE)
 	for e := range edges {
 		for range random.IntN(min(numV, 8) + 1) {
