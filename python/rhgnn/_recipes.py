@@ -55,6 +55,8 @@ def recipes(model: nn.Module) -> list[Recipe]:
         return [_of_conv(layer) for layer in model.layers]
     if isinstance(model, tuple(_CODES)):
         return [_of_conv(model)]
+    if isinstance(model, HypergraphConv):
+        return [_of_pyg(model, None, None, None)]
     raise _refusal(model)
 
 
@@ -81,13 +83,15 @@ def _of_conv(layer: Any) -> Recipe:
 
 
 def _of_hgcn(model: Any, i: int) -> Recipe:
-    layer: Any = model.layers[i]
+    if i == len(model.layers) - 1:
+        return _of_pyg(model.layers[i], None, None, None)
+    return _of_pyg(model.layers[i], model.act, model.bns[i] if model.bns else None, model.drop)
+
+
+def _of_pyg(layer: Any, *tail: nn.Module | None) -> Recipe:
     if not is_stock(layer, HypergraphConv) or not layer._is_fixed():
         raise _refusal(layer)
     code = maps.MEAN if layer.variant == "paper" else maps.MEAN & ~maps.EDGE_WEIGHT
-    last = i == len(model.layers) - 1
-    bn = model.bns[i] if model.bns and not last else None
-    tail = (None, None, None) if last else (model.act, bn, model.drop)
     return Recipe(code, *_linear(layer.lin), layer.bias, None, *tail)
 
 

@@ -1,7 +1,6 @@
 """The model that ``offload`` returns."""
 
 import os
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from .._aggregate import FULL_PRECISION
 from .._hypergraph.hypergraph import Hypergraph, structure_of
-from .._recipes import Recipe, _of_hgcn, recipes
+from .._recipes import Recipe, recipes
 from .._structure import Structure, from_index
 from ..models import HGCN
 from ..nn import HypergraphConv
@@ -82,10 +81,7 @@ def _checked_recipes(model: nn.Module, device: torch.device) -> list[Recipe]:
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise ValueError("a weight of the model has no shape yet: give it its in_channels")
     try:
-        if isinstance(model, HypergraphConv):
-            steps = [_of_hgcn(SimpleNamespace(layers=[model], bns=None), 0)]
-        else:
-            steps = recipes(model)
+        steps = recipes(model)
     except TypeError as error:
         if type(model).__module__.startswith("rhgnn."):
             raise
