@@ -81,9 +81,11 @@ func TestStandinFusesTheEpilogue(t *testing.T) {
 		x := r.matrix(table.In)
 		want, got := r.onHost(c, biasMap, x, n, &e), r.gather(table, x, nil, d)
 		r.near(want, got, r.kind)
-		// Where a sum cancels, its rounding decides the ReLU's bit.
+		// Where a sum cancels, its rounding decides the ReLU's bit. What a fused
+		// multiply-add leaves of it is too small to show in float16.
 		for i := range want {
-			if e.ReLU && want[i] != got[i] && (want[i] == 0 || got[i] == 0) {
+			mayDiffer := want[i] != got[i] || r.kind == cuda.Float16
+			if e.ReLU && mayDiffer && (want[i] == 0 || got[i] == 0) {
 				word, bit := r.words(i/r.width)+i%r.width/MaskBits, uint16(1)<<(i%r.width%MaskBits)
 				mask[word], e.Mask[word] = mask[word]|bit, e.Mask[word]|bit
 			}
