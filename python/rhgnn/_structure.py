@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ._hypergraph import arrays
+from ._hypergraph.tracing import is_graph_input
 from ._native import buffers
 from ._native.graph import Graph, graph_of
 
@@ -99,6 +100,9 @@ def from_index(index: Tensor, num_v: int, num_e: int | None) -> Structure:
             f"hyperedge_index must have shape (2, incidences), not {tuple(index.shape)}"
         )
     if torch.compiler.is_compiling():
+        if not index.is_cpu and not is_graph_input(index):
+            # Compiled code refills its own buffers without counting an edit.
+            index = index.cpu()
         return Structure(index, None, None, num_v, _count_edges(index) if num_e is None else num_e)
     return _read_index(index, num_v, num_e)
 

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import shutil
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from devices import ON_GPU
 import rhgnn
 
 DEVICE = torch.device("cuda:0" if ON_GPU else "meta")
+# Inductor needs a compiler, which `make test-gpu` otherwise does not.
+BACKEND = "inductor" if ON_GPU and shutil.which("g++") else "aot_eager"
 
 
 def test_members_are_handed_out_on_the_device():
@@ -88,9 +91,41 @@ def test_compiles_as_one_graph(name):
     torch.compiler.reset()
     case, hg = make(name).to(DEVICE).eval(), hypergraph().to(DEVICE)
     x = features(hg).to(DEVICE).requires_grad_()
-    y = torch.compile(case, fullgraph=True, backend="inductor" if ON_GPU else "aot_eager")(x, hg)
+    y = torch.compile(case, fullgraph=True, backend=BACKEND)(x, hg)
     assert torch.autograd.grad(y.sum(), x)[0].device == DEVICE
     torch.testing.assert_close(y, case(x, hg), rtol=1e-3, atol=1e-4)
+
+
+def _two_indices(layer, x, index):
+    """Inductor puts both of these in one buffer."""
+    y = layer(x, index.clamp(max=8), num_edges=9)
+    return layer(y, torch.stack([(index[0] + y.argmax(0)[0]) % 24, index[1]]), num_edges=9)
+
+
+def _edited_index(layer, x, index):
+    y = layer(x, index, num_edges=9)
+    index[0].clamp_(max=8)
+    return layer(y, index, num_edges=9)
+
+
+def test_compiled_code_reads_the_contents_of_an_index_that_it_wrote():
+    def record(module, inputs):
+        calls = (node.args for node in module.graph.nodes if "finish" in str(node.target))
+        on_cpu.extend(args[9].meta["example_value"].is_cpu for args in calls)
+        return module.forward if ON_GPU else lambda *args: [x]
+
+    torch.manual_seed(0)
+    layer, x = rhgnn.nn.HypergraphConv(6, 6).to(DEVICE), torch.randn(24, 6, device=DEVICE)
+    index = torch.stack([torch.randint(24, (60,)), torch.randint(9, (60,))]).to(DEVICE)
+    for function, expected in ((_two_indices, [True, True]), (_edited_index, [False, True])):
+        on_cpu = []
+        with torch.no_grad():
+            torch.compile(function, fullgraph=True, backend=record)(layer, x, index.clone())
+            assert on_cpu == expected
+            if ON_GPU:
+                compiled = torch.compile(function, fullgraph=True, backend=BACKEND)
+                y = compiled(layer, x, index.clone())
+                torch.testing.assert_close(y, function(layer, x, index.clone()), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - {"HyperGCN", "HyperGCNConv"}))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch import Tensor
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,3 +31,27 @@ def run_while_tracing(function: Callable[P, T]) -> Callable[P, T]:
     marked: Any = function
     marked._dynamo_marked_constant = True
     return function
+
+
+# The tracer drops what a `comptime` function returns, so its answer goes by way of this list.
+_answers: list[bool] = []
+
+
+def _ask(context: Any) -> None:
+    tensor = context.get_local("tensor")
+    fake = tensor.as_fake()
+    unedited = not fake.is_inference() and fake._version == 0
+    _answers.append(unedited and "grapharg" in tensor.as_proxy().node.meta)
+
+
+@run_while_tracing
+def _answer() -> bool:
+    return bool(_answers) and _answers.pop()
+
+
+def is_graph_input(tensor: Tensor) -> bool:
+    """While tracing: whether the compiled code is known to get this tensor, as is, from outside."""
+    from torch._dynamo.comptime import comptime
+
+    comptime(_ask)
+    return _answer()
