@@ -55,7 +55,9 @@ def load_problem(options: argparse.Namespace, mmap: bool = False) -> Problem:
     split = split_of(data, source, options.seed)
 
     hg, identity = data.hypergraph, data.features is None
-    features = selector(torch.arange(hg.num_v), hg.num_v) if data.features is None else data.features
+    features = (
+        selector(torch.arange(hg.num_v), hg.num_v) if data.features is None else data.features
+    )
     columns = column_names(data)
     return Problem(hg, features, torch.from_numpy(labels), split, names, columns, identity)
 

@@ -72,7 +72,9 @@ def _features(data: Any, run: Run, options: argparse.Namespace) -> Tensor:
     if run.identity:
         if options.features is not None:
             raise UserError(f"{options.checkpoint} was trained without features; drop --features")
-        columns = torch.tensor([place.get(str(name), -1) for name in data.vertex_names], dtype=torch.int64)
+        columns = torch.tensor(
+            [place.get(str(name), -1) for name in data.vertex_names], dtype=torch.int64
+        )
         if unknown := (columns < 0).nonzero()[:, 0].tolist():
             first = f"{data.vertex_names[unknown[0]]!r}"
             if len(unknown) == len(columns):
