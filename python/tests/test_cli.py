@@ -98,7 +98,7 @@ def test_accuracy_comes_from_the_best_validation_epoch(write, succeed):
     val_mask = (VERTICES >= 30) & (VERTICES < 45)
     path = write(**MASKS, val_mask=val_mask, labels=(LABELS + val_mask) % 3)
     result = succeed("train", path, *SMALL, "--epochs", 60, "--json")
-    assert result["best_epoch"] == np.argmax(result["val_accuracies"]) + 1 < 60
+    assert result["best_epoch"] == 60 - np.argmax(result["val_accuracies"][::-1]) < 60
     stopped = succeed("train", path, *SMALL, "--epochs", result["best_epoch"], "--json")
     assert result["test_accuracy"] == stopped["test_accuracy"] < 1
 
@@ -113,6 +113,23 @@ def test_unlabelled_vertices_stay_out_of_a_random_split(write, succeed):
     path = write(labels=np.where(VERTICES < 40, LABELS * 10**12, -1))
     result = succeed("train", path, "--epochs", 1, "--json")
     assert result["split"] == {"train": 20, "val": 10, "test": 10}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_random_split_trains_on_every_class(write, seed):
+    labels = np.repeat([0, 1, 2, 3], [40, 16, 3, 1])
+    split = load_problem(parse(["train", str(write(labels=labels)), f"--seed={seed}"])).split
+    assert np.bincount(labels[split.train]).tolist() in ([19, 8, 2, 1], [20, 7, 2, 1])
+    assert torch.cat(split).sort().values.tolist() == VERTICES.tolist()
+
+
+@pytest.mark.parametrize(
+    ("features", "flags", "decay"),
+    [({}, (), 0), ({}, ("--batch-norm",), 5e-4), (FEATURES, (), 5e-4)],
+)
+def test_the_default_decay_spares_learned_rows(write, succeed, features, flags, decay):
+    command = ("train", write(**features), *SMALL, *flags, "--epochs", 3, "--json")
+    assert succeed(*command)["losses"] == succeed(*command, "--weight-decay", decay)["losses"]
 
 
 def test_features_may_be_unsorted_and_repeated(write):

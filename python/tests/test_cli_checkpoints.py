@@ -91,6 +91,10 @@ def test_a_new_item_is_classed_by_its_neighbours(succeed, pairs):
 
 @pytest.mark.parametrize("model", ["hgnn", "hgcn", "unigat"])
 def test_embeddings_are_what_the_best_epochs_last_layer_reads(succeed, model):
+    # Wrong validation labels make an early epoch the best.
+    rows = [(v, CLASS_OF[v], "train") for v in ITEMS[:30]]
+    rows += [(v, CLASSES[(i + 1) % 3], "val") for i, v in enumerate(ITEMS[30:])]
+    write_rows("labels.csv", [("item", "kind", "split"), *rows])
     flags = (*TRAIN, "--model", model, "--features", "features.csv", "--json")
     best = succeed(*flags, "--epochs", 60, "--save", "model.pt")["best_epoch"]
     assert best < 60
@@ -123,7 +127,7 @@ def test_a_resumed_run_is_the_uninterrupted_one(succeed):
 
 def test_training_stops_when_patience_runs_out(succeed):
     result = succeed(*TRAIN, "--patience", 7, "--json")
-    assert len(result["losses"]) == result["best_epoch"] + 7 < 200
+    assert len(result["losses"]) == np.argmax(result["val_accuracies"]) + 1 + 7 < 200
 
 
 def test_mistakes_take_one_line(succeed, fail, pairs):

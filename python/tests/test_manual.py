@@ -51,6 +51,13 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
                 assert main(arguments) == 0, capsys.readouterr().err
 
 
+def test_the_readme_predicts_the_unlabelled_items(tmp_path, monkeypatch, capsys):
+    test_the_examples_run(ROOT / "README.md", tmp_path, monkeypatch, capsys)
+    table = (tmp_path / "predictions.csv").read_text(encoding="utf-8")
+    assert "plum,fruit," in table
+    assert "nails,tool," in table
+
+
 def anchors(page):
     titles = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text(encoding="utf-8")), re.M)
     return {re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in titles}

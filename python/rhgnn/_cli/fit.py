@@ -34,7 +34,7 @@ class Learner(Protocol):
 
 
 def fit(learner: Learner, run: Run, options: argparse.Namespace, quiet: bool = False) -> None:
-    """Carries the run on to ``--epochs``. The first of equally good validation epochs counts."""
+    """Carries the run on to ``--epochs``. The last of equally good validation epochs counts."""
     if options.patience and not learner.validates:
         raise UserError("--patience needs validation vertices, and the data's split has none")
     done, save = len(run.losses), options.save
@@ -58,7 +58,11 @@ def fit(learner: Learner, run: Run, options: argparse.Namespace, quiet: bool = F
 
 def _is_over(run: Run, options: argparse.Namespace) -> bool:
     epoch = len(run.losses)
-    return epoch >= options.epochs or epoch - run.best_epoch >= (options.patience or math.inf)
+    if options.patience and run.val_accuracy is not None:
+        improved = run.val_accuracies.index(run.val_accuracy) + 1
+        if epoch - improved >= options.patience:
+            return True
+    return epoch >= options.epochs
 
 
 def _epoch(learner: Learner, run: Run, keep: bool) -> str:
@@ -76,7 +80,7 @@ def _epoch(learner: Learner, run: Run, keep: bool) -> str:
     val, test = learner.evaluate()
     assert val is not None
     run.val_accuracies.append(val)
-    if run.val_accuracy is None or val > run.val_accuracy:
+    if run.val_accuracy is None or val >= run.val_accuracy:
         run.best_epoch, run.val_accuracy, run.test_accuracy = len(run.losses), val, test
         if keep:
             learner.keep_best()

@@ -12,7 +12,7 @@ from torch import Tensor
 import rhgnn
 from rhgnn._cli import reading
 from rhgnn._cli.errors import UserError
-from rhgnn._cli.run import Run
+from rhgnn._cli.run import Run, default_decay
 from rhgnn._cli.split import Split, split_of
 
 
@@ -80,6 +80,9 @@ def selector(columns: Tensor, width: int) -> Tensor:
 
 def start_run(posed: Any, in_channels: int, settings: dict[str, Any], resumed: Run | None) -> Run:
     """A new run, or the resumed one. ``posed`` has a Problem's last three fields."""
+    if settings["weight_decay"] is None:
+        decay = default_decay(posed.identity, settings["batch_norm"])
+        settings = {**settings, "weight_decay": decay}
     run = Run(settings, in_channels, posed.class_names, posed.columns, posed.identity)
     if resumed is None:
         return run

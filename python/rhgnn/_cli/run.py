@@ -17,7 +17,7 @@ SETTINGS: dict[str, Any] = {
     "dropout": 0.5,
     "batch_norm": False,
     "lr": 0.01,
-    "weight_decay": 5e-4,
+    "weight_decay": None,  # see default_decay
     "seed": 0,
 }
 
@@ -71,6 +71,11 @@ class Run:
         if self.test_accuracy is not None:
             test = f"test accuracy {self.test_accuracy:.2%}"
         return f"{test} at epoch {self.best_epoch} ({chosen}); {self.epoch_ms:.1f} ms an epoch"
+
+
+def default_decay(identity: bool, batch_norm: bool) -> float:
+    """Each vertex's own learned row has a tiny gradient. Decay would erase it, unless rescaled."""
+    return 0.0 if identity and not batch_norm else 5e-4
 
 
 def settle(options: argparse.Namespace, resumed: Run | None) -> dict[str, Any]:

@@ -19,16 +19,26 @@ class Split(NamedTuple):
 
 
 def split_of(data: Any, source: Path, seed: int) -> Split:
-    """Return the data set's masks, or a seeded 50/25/25 split of its labelled vertices."""
+    """Return the data set's masks, or a seeded 50/25/25 split of each class."""
     labelled = data.labels.numpy() >= 0
     if data.masks:
         parts = _from_masks(data, source, labelled)
     else:
-        vertices = np.random.default_rng(seed).permutation(np.flatnonzero(labelled))
+        vertices = _interleaved(data.labels.numpy(), seed)
         if len(vertices) < 2:
             raise UserError(f"{source}: a split needs at least two labelled vertices")
         parts = np.split(vertices, [len(vertices) // 2, len(vertices) * 3 // 4])
     return Split(*(torch.from_numpy(np.sort(part)) for part in parts))
+
+
+def _interleaved(labels: np.ndarray, seed: int) -> np.ndarray:
+    """The labelled vertices, shuffled. One of each class comes first, and the rest are spread."""
+    vertices = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
+    by_class = np.argsort(labels[vertices], kind="stable")
+    _, starts, sizes = np.unique(labels[vertices][by_class], return_index=True, return_counts=True)
+    places = np.empty(len(vertices))
+    places[by_class] = (np.arange(len(vertices)) - starts.repeat(sizes)) / sizes.repeat(sizes)
+    return vertices[np.argsort(places, kind="stable")]
 
 
 def _from_masks(data: Any, source: Path, labelled: np.ndarray) -> list[np.ndarray]:

@@ -37,7 +37,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     setting("dropout", "after each hidden layer", type=RATE)
     add("--batch-norm", action="store_const", const=True, help="normalise each hidden layer")
     setting("lr", "learning rate", type=STEP)
-    setting("weight-decay", "Adam's L2 penalty", type=STEP)
+    add("--weight-decay", type=STEP, help="default: 5e-4, but 0 with no features and no batch norm")
     setting("seed", "for weights, dropout and the split", type=SEED)
     add("--epochs", type=COUNT, default=200, help="in all, if resumed (default: %(default)s)")
     add("--patience", type=COUNT, help="stop after this many epochs without a better validation")
