@@ -4,6 +4,8 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+import torch
+
 # In the order of Go's plan.Strategy.
 STRATEGIES = ("plain", "paper", "shared", "auto")
 
@@ -40,6 +42,8 @@ def config(strategy: str | None = None, *, fuse: bool | None = None) -> Iterator
     settings.strategy = before[0] if strategy is None else strategy
     settings.fuse = before[1] if fuse is None else fuse
     try:
-        yield
+        # A GPU's backward pass would otherwise run on a thread with other settings.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield
     finally:
         settings.strategy, settings.fuse = before
