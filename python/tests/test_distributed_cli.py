@@ -178,3 +178,15 @@ def test_a_killed_rank_ends_the_job_and_the_run_resumes(hosts, data, tmp_path, s
     epochs = len(succeed(*train, "--resume", saved, "--epochs", 1)["losses"]) + 1
     resumed = succeed(*train, "--resume", saved, "--epochs", epochs)
     assert_same_run(resumed, succeed(*train, "--epochs", epochs))
+
+
+def test_a_file_without_labels_is_sharded_for_planning(tmp_path, succeed):
+    path = tmp_path / "edges.txt"
+    path.write_text("1 2 3\n3 4\n4 5 6\n")
+    assert "6 vertices" in succeed("shard", path, tmp_path / "shards")
+    assert "2x1x1" in succeed("plan", tmp_path / "shards", "--ranks", 2)
+
+
+def test_the_grids_flags_reach_it(data, shards, fail):
+    assert "absent.json" in fail("train", data, "--machine", "absent.json")
+    assert "--order belongs" in fail("train", shards, "--order", "random", status=2)

@@ -39,10 +39,17 @@ def add_options(parser: argparse.ArgumentParser, labels: bool = True) -> None:
 
 
 def load_problem(options: argparse.Namespace, mmap: bool = False) -> Problem:
-    """Reads ``options.file``. ``options.seed`` splits data that has no masks."""
-    data = reading.read_file(
+    return pose(read_data(options, mmap), options)
+
+
+def read_data(options: argparse.Namespace, mmap: bool = False) -> Any:
+    return reading.read_file(
         options.file, options, features=options.features, labels=options.labels, mmap=mmap
     )
+
+
+def pose(data: Any, options: argparse.Namespace) -> Problem:
+    """``options.seed`` splits data that has no masks."""
     if data.labels is None:
         raise UserError(f"{options.file}: has no 'labels'. Name a table of them with --labels.")
     source, given = options.labels or options.file, data.labels.numpy()

@@ -39,6 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     """The flags of `rhgnn train` that matter only on a grid."""
     add_order(parser)
     add = parser.add_argument
+    add("--grid", help="under torchrun: auto, or the ranks on each axis, as in 2x2x2")
     add("--machine", type=Path, help="constants from `rhgnn plan --calibrate`, for --grid auto")
     add("--timeout", type=COUNT, help="seconds that a rank waits for another (default: 300)")
 
@@ -62,6 +63,17 @@ def notes_of(posed: problem.Problem) -> dict[str, Any]:
     return {name: getattr(posed, name) for name in Source._fields[-3:]}
 
 
+def is_asked_for(options: argparse.Namespace) -> bool:
+    """Whether this process is one rank of a job, or has a flag or a folder that needs a grid."""
+    has_peers = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    return (
+        has_peers
+        or "TORCHELASTIC_RUN_ID" in os.environ
+        or any(getattr(options, flag) is not None for flag in ("grid", *_PASSED_ON))
+        or any(path is not None and path.is_dir() for path in (options.file, options.save))
+    )
+
+
 def train(options: argparse.Namespace) -> None:
     from rhgnn.distributed._world import naming_lost_ranks
 
@@ -73,11 +85,11 @@ def _train(options: argparse.Namespace) -> None:
     from rhgnn._cli.sharded_learner import ShardedLearner
     from rhgnn.distributed import _grid, _world, parallelize
 
-    if getattr(options, "memory", None) is not None:
+    if options.memory is not None:
         raise UsageError("--memory streams through one device, and does not work on a grid")
     grid = options.grid or "auto"
     _grid.parse(grid, _world.size())
-    passed = {k: v for k in _PASSED_ON if (v := getattr(options, k, None)) is not None}
+    passed = {k: v for k in _PASSED_ON if (v := getattr(options, k)) is not None}
     device = local_device(options)
     _world.join(device, passed.get("timeout", _world.TIMEOUT))
     with _world.together():
@@ -132,13 +144,13 @@ def _from_folder(options: argparse.Namespace) -> Source:
     from rhgnn.distributed._folder import open_shards
 
     for flag in ("features", "labels", "order"):
-        if getattr(options, flag, None) is not None:
+        if getattr(options, flag) is not None:
             raise UsageError(f"--{flag} belongs to `rhgnn shard`: {options.file} has its own")
     layout, names = open_shards(options.file), ("labels", *Split._fields)
     notes = layout.notes if isinstance(layout.notes, dict) else {}
     complete = notes.keys() == set(Source._fields[-3:]) and layout.values.keys() >= set(names)
     if layout.features is None or not complete:
-        raise UserError(f"{options.file}: has no labelled problem. Write it with `rhgnn shard`.")
+        raise UserError(f"{options.file}: has no labels. Write it with `rhgnn shard --labels`.")
     sizes, rows = (layout.num_v, layout.num_e), {name: name for name in names}
     return Source(options.file, *sizes, None, layout.features.width, {**rows}, **notes)
 

@@ -30,13 +30,16 @@ def run(options: argparse.Namespace) -> None:
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise UsageError("run `rhgnn shard` once, not under torchrun")
     check_replaceable(options.folder)
-    posed = problem.load_problem(options)
-    write_shards(
-        options.folder, posed.hg, posed.features, sharded.per_vertex(posed),
-        order=options.order or "partition", notes=sharded.notes_of(posed),
-    )  # fmt: skip
+    data, order = problem.read_data(options), options.order or "partition"
+    hg = data.hypergraph
+    if data.labels is None:
+        write_shards(options.folder, hg, data.features, order=order)
+    else:
+        posed = problem.pose(data, options)
+        values, notes = sharded.per_vertex(posed), sharded.notes_of(posed)
+        write_shards(options.folder, hg, posed.features, values, order=order, notes=notes)
     size = sum(path.stat().st_size for path in options.folder.iterdir())
     print(
-        f"{options.folder}: {posed.hg.num_v:,} vertices and {posed.hg.num_e:,} hyperedges "
+        f"{options.folder}: {hg.num_v:,} vertices and {hg.num_e:,} hyperedges "
         f"in {size / 2**20:,.1f} MiB"
     )

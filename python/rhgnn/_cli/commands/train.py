@@ -2,10 +2,9 @@
 
 import argparse
 import json
-import os
 from pathlib import Path
 
-from rhgnn._cli import checkpoint, placement, problem
+from rhgnn._cli import checkpoint, placement, problem, sharded
 from rhgnn._cli.errors import UsageError
 from rhgnn._cli.fit import fit
 from rhgnn._cli.learner import LocalLearner
@@ -44,9 +43,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--save", type=Path, help="keep a checkpoint here, for --resume and `rhgnn predict`")
     add("--save-every", type=COUNT, default=10, help="epochs between saves (default: %(default)s)")
     add("--resume", type=Path, nargs="?", const=_SAVED, help="go on from here (default: --save)")
-    add("--grid", help="under torchrun: auto, or the ranks on each axis, as in 2x2x2")
     add("--json", action="store_true", help="print the result as one JSON object")
     placement.add_options(parser)
+    sharded.add_options(parser)
     problem.add_options(parser)
 
 
@@ -57,17 +56,10 @@ def run(options: argparse.Namespace) -> None:
         options.resume = options.save
     if options.save is not None:
         check_output("--save", options.save, options.file, options.features, options.labels)
-    folders = (path is not None and path.is_dir() for path in (options.file, options.save))
-    if "TORCHELASTIC_RUN_ID" in os.environ or options.grid or any(folders) or _has_peers():
-        from rhgnn._cli import sharded
-
+    if sharded.is_asked_for(options):
         sharded.train(options)
     else:
         _train_here(options)
-
-
-def _has_peers() -> bool:
-    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
 def _train_here(options: argparse.Namespace) -> None:
