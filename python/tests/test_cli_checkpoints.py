@@ -82,6 +82,7 @@ def test_vertices_and_feature_columns_are_matched_by_name(succeed, pairs):
         np.testing.assert_allclose(actual, expected, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("always")
 def test_a_new_item_is_classed_by_its_neighbours(succeed, pairs):
     succeed(*TRAIN, "--save", "model.pt", "--lr", 0.05)
     write_rows("more.csv", [("basket", "item"), *pairs, ("b1", "new"), ("b4", "new")])
@@ -209,16 +210,21 @@ def test_ctrl_c_leaves_a_whole_checkpoint():
     assert set(os.listdir()) == files
 
 
-def test_ctrl_c_ends_a_call_that_never_returns():
+def test_ctrl_c_ends_a_call_that_never_returns_but_not_what_follows_a_command():
     script = """if True:
         import ctypes, os, runpy, signal, sys, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        runpy.run_path(sys.argv[1])["bound_interrupts"](lambda: 130)
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-        mutex = ctypes.create_string_buffer(128)
-        ctypes.CDLL(None).pthread_mutex_init(mutex, None)
-        for _ in range(2):
-            ctypes.CDLL(None).pthread_mutex_lock(mutex)
+        bounded = runpy.run_path(sys.argv[1])["bounded_interrupts"]
+        with bounded(lambda: 1):
+            pass
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert signal.set_wakeup_fd(-1) == -1
+        with bounded(lambda: 130):
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+            libc.pthread_mutex_init(mutex, None)
+            for _ in range(2):
+                libc.pthread_mutex_lock(mutex)
     """
     module = Path(checkpoint.__file__).with_name("watchdog.py")
     assert subprocess.run([sys.executable, "-c", script, module], timeout=60).returncode == 130

@@ -86,3 +86,5 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    # `%run` reports a command that fails, but does not raise.
+    assert not any("rhgnn: error" in output.get("text", "") for output in outputs)

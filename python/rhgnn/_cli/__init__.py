@@ -9,13 +9,13 @@ import torch
 
 from rhgnn._cli.arguments import parse
 from rhgnn._cli.errors import UserError
-from rhgnn._cli.watchdog import bound_interrupts
+from rhgnn._cli.watchdog import bounded_interrupts
 
 
 def program() -> int:
-    """`main`, for a process that does nothing else."""
-    bound_interrupts(lambda: _fail("interrupted", 130))
-    return main()
+    """`main`, which Ctrl-C stops even in a long call, by ending the process."""
+    with bounded_interrupts(lambda: _fail("interrupted", 130)):
+        return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
