@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv and .tools, from Go, a C compiler and Python.
 
 PYTHON ?= python3
-# The .npz file that `make demo` trains on; by default, one made from scikit-learn's digits.
+# The file that `make demo` trains on; by default, one made from scikit-learn's digits.
 DATA ?= out/digits.npz
 # Extra arguments for `rhgnn train` (make demo) or `python -m benchmarks` (make bench).
 ARGS ?=
@@ -9,13 +9,16 @@ ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LIBRARY := python/rhgnn/_native/librhgnn.so
-GOLANGCI_VERSION := v2.15.0
-GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+GOLANGCI_VERSION := 2.12.2
+GOLANGCI_HOME := .tools/golangci-lint-$(GOLANGCI_VERSION)
+GOLANGCI := $(GOLANGCI_HOME)/bin/golangci-lint
 DGL := .tools/dgl
 
 .PHONY: lib toolchain setup demo test test-go test-python lint lint-go lint-python format \
 	bench bench-report dgl clean
 .DELETE_ON_ERROR:
+# Modules are compiled on their first import. Compiling all that is installed takes far longer.
+unexport PYTHONDONTWRITEBYTECODE
 
 lib: toolchain
 	CGO_ENABLED=1 go build -trimpath -buildvcs=false -buildmode=c-shared -o $(LIBRARY) ./pybind
@@ -32,12 +35,18 @@ setup: $(INSTALLED) $(GOLANGCI)
 
 $(INSTALLED): pyproject.toml | toolchain
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --progress-bar off -e ".[dev]"
+	$(BIN)/python -m pip install --progress-bar off --no-compile -e ".[dev]"
 	@touch $@
 
+# Compiling it takes minutes, so conda-forge's build is tried first. That has to come from the
+# same release of Go as the one here, whose standard library it reads.
 $(GOLANGCI): | toolchain
-	GOBIN="$(abspath $(@D))" go install \
-		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	{ command -v micromamba >/dev/null \
+		&& micromamba create -y -q -p "$(abspath $(GOLANGCI_HOME))" --override-channels -c conda-forge \
+			golangci-lint=$(GOLANGCI_VERSION) \
+		&& "$@" version | grep -F "built with $$(go env GOVERSION | cut -d. -f1,2)."; } \
+	|| { rm -rf "$(GOLANGCI_HOME)"; GOBIN="$(abspath $(@D))" go install \
+		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION); }
 
 out/digits.npz: python/examples/digits.py | $(INSTALLED)
 	$(BIN)/python $< $@
@@ -55,7 +64,7 @@ test-go: toolchain
 
 # Two workers share the cores, so their OpenMP threads should sleep rather than spin.
 test-python: $(INSTALLED) lib
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: lint-python lint-go
 

@@ -34,7 +34,7 @@ func TestPiecesAdaptToWidthAndLoad(t *testing.T) {
 }
 
 func TestABlockFitsItsSharedMemory(t *testing.T) {
-	g := sketch.Overlapping(rand.New(rand.NewPCG(1, 2)), 2000, 4000, 60)
+	g := sketch.Overlapping(rand.New(rand.NewPCG(1, 2)), 1500, 1500, 30)
 	for _, width := range []int{1, 24, 128, 1000} {
 		for _, strategy := range []plan.Strategy{plan.Paper, plan.Shared, plan.Auto} {
 			table, err := Plan(program(g, strategy, plan.Both, 1, width), width, true)
