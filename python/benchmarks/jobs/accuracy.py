@@ -57,4 +57,4 @@ class DhgLoop:
             with torch.no_grad():
                 hits = (network.eval()(x, hg).argmax(1) == labels).double()
             scores.append((hits[val].mean().item(), hits[test].mean().item()))
-        return {"test_accuracy": max(scores, key=lambda score: score[0])[1]}
+        return {"test_accuracy": max(reversed(scores), key=lambda score: score[0])[1]}
