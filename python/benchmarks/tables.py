@@ -233,7 +233,8 @@ def _missing(results: Results) -> str:
         if r["status"] != "ok":
             cause = f"{CONTENDERS[r['contender']].title}, {r['status']} ({r['reason']})"
             sets.setdefault(cause, {})[r["set"]] = None
-    return "\n".join(f"- {cause}: {', '.join(names)}." for cause, names in sets.items())
+    lines = [f"- {cause}: {', '.join(names)}." for cause, names in sets.items()]
+    return "\n".join(lines) or "None in the main benchmark."
 
 
 def _targets(results: Results) -> str:
