@@ -61,7 +61,7 @@ def members(dataset):
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
-        lambda text: gzip.compress(text.encode("utf-16")),
+        lambda text: gzip.compress(text.encode("utf-16"), mtime=0),
         lambda text: f"```text\n{text}```\n",
     ],
 )
@@ -258,7 +258,7 @@ HUGE = {"descr": "<i8", "fortran_order": False, "shape": (10**12,)}
         ("a.txt", "1 0 1\n0 1 1\n", "matrix of flags"),
         ("a.txt", "[[1, 2], [2, 3]]", "list of lists"),
         ("a.xlsx", b"PK\x03\x04" + bytes(40), "Save the sheet as CSV"),
-        ("a.csv.gz", gzip.compress(TABLE.encode())[:-9], "damaged gzip"),
+        ("a.csv.gz", gzip.compress(TABLE.encode(), mtime=0)[:-9], "damaged gzip"),
         ("a.txt", "1,2,x3\n2,4\n3,4,5\n", "line 1: 'x3'"),
         ("a.hgr", HGR[:-6], "line 1: .*3 hyperedges, but is followed by 2 lines"),
         ("a.hgr", HGR + "1 2\n", "line 5: "),
@@ -298,7 +298,9 @@ def test_parquet_may_hold_lists(tmp_path):
 
 
 def test_a_pair_must_agree(load, tmp_path):
-    (tmp_path / "A-Simplices.TXT.gz").write_bytes(gzip.compress(b"1\n2\n3\n2\n4\n3\n4\n5\n"))
+    (tmp_path / "A-Simplices.TXT.gz").write_bytes(
+        gzip.compress(b"1\n2\n3\n2\n4\n3\n4\n5\n", mtime=0)
+    )
     assert members(load("a-nverts.txt", "3\r\n2\r\n3\r\n")) == NUMBERS
     with pytest.raises(FileError, match=r"line 2: the sizes add up to 12, but .* has 8 ids"):
         load("a-nverts.txt", "3\n6\n3\n")
@@ -307,12 +309,12 @@ def test_a_pair_must_agree(load, tmp_path):
 def test_a_gzip_bomb_stops_at_the_limit(load, monkeypatch):
     monkeypatch.setattr(limits, "memory", lambda: 8000)
     with pytest.raises(FileError, match="over 1,000 bytes"):
-        load("a.txt.gz", gzip.compress(b"1 2\n" * 1000))
+        load("a.txt.gz", gzip.compress(b"1 2\n" * 1000, mtime=0))
 
 
 def test_a_pipe_can_be_read(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    threading.Thread(target=pipe.write_bytes, args=[gzip.compress(MTX.encode())]).start()
+    threading.Thread(target=pipe.write_bytes, args=[gzip.compress(MTX.encode(), mtime=0)]).start()
     assert members(read(pipe)) == NUMBERS
 
 
