@@ -10,19 +10,10 @@ import (
 
 	"rhgnn/gocore/internal/incidence"
 	"rhgnn/gocore/internal/parallel"
+	"rhgnn/gocore/internal/sketch"
 )
 
 var serial parallel.Team
-
-func build(t require.TestingT, numV int, edges [][]int32) *incidence.Graph {
-	indptr := []int32{0}
-	for _, edge := range edges {
-		indptr = append(indptr, indptr[len(indptr)-1]+int32(len(edge)))
-	}
-	g, err := incidence.New(numV, indptr, slices.Concat(edges...))
-	require.NoError(t, err)
-	return g
-}
 
 func anyGraph(t *rapid.T) *incidence.Graph {
 	numV, numE := rapid.IntRange(0, 300).Draw(t, "vertices"), rapid.IntRange(0, 120).Draw(t, "hyperedges")
@@ -32,7 +23,7 @@ func anyGraph(t *rapid.T) *incidence.Graph {
 			edges[e] = append(edges[e], int32(random.IntN(1+random.IntN(numV))))
 		}
 	}
-	return build(t, numV, edges)
+	return sketch.Graph(numV, edges)
 }
 
 // planted has 8 communities under shuffled ids, some hubs in each, and a few hyperedges across.
@@ -49,7 +40,7 @@ func planted(t *testing.T) (g *incidence.Graph, across int) {
 			across++
 		}
 	}
-	return build(t, len(ids), edges), across
+	return sketch.Graph(len(ids), edges), across
 }
 
 func TestALayoutIsTheSameHypergraph(t *testing.T) {
@@ -118,7 +109,7 @@ func TestCommunitiesAreFoundAndShardsAreEven(t *testing.T) {
 
 func TestACensusByHand(t *testing.T) {
 	// Each vertex is the home of one rank of 2 × 2. Hyperedges 0 and 1 are in part 0.
-	g := build(t, 4, [][]int32{{0, 1}, {0, 2}, {1, 2, 3}, {3}})
+	g := sketch.Graph(4, [][]int32{{0, 1}, {0, 2}, {1, 2, 3}, {3}})
 	l := Layout{Rows: g.Vertices, NumE: 4, Marks: make([]int, Pieces+1), Random: true}
 	for i := range l.Marks {
 		l.Marks[i] = i * 4 / Pieces

@@ -11,25 +11,16 @@ import (
 	"rhgnn/gocore/internal/cache"
 	"rhgnn/gocore/internal/incidence"
 	"rhgnn/gocore/internal/parallel"
+	"rhgnn/gocore/internal/sketch"
 )
 
 const rowBytes = 512
-
-func graphOf(t require.TestingT, numV int, edges [][]int32) *incidence.Graph {
-	indptr := []int32{0}
-	for _, edge := range edges {
-		indptr = append(indptr, indptr[len(indptr)-1]+int32(len(edge)))
-	}
-	g, err := incidence.New(numV, indptr, slices.Concat(edges...))
-	require.NoError(t, err)
-	return g
-}
 
 // drawCase has empty hyperedges, repeated members and isolated vertices.
 func drawCase(t *rapid.T) (*incidence.Graph, bool, Limits) {
 	numV := rapid.IntRange(1, 30).Draw(t, "vertices")
 	edges := rapid.SliceOfN(rapid.SliceOfN(rapid.Int32Range(0, int32(numV-1)), 0, 25), 0, 30).Draw(t, "edges")
-	return graphOf(t, numV, edges), rapid.Bool().Draw(t, "toEdges"), Limits{
+	return sketch.Graph(numV, edges), rapid.Bool().Draw(t, "toEdges"), Limits{
 		Buffer: rapid.IntRange(1, 5).Draw(t, "buffer"), Cache: rapid.IntRange(0, 16).Draw(t, "cache"),
 		Sums: rapid.IntRange(1, 20).Draw(t, "sums"), Entries: rapid.IntRange(2, 60).Draw(t, "entries"),
 	}
@@ -108,7 +99,7 @@ func TestRowsAreSentOnceWhereEitherSideFits(t *testing.T) {
 			edges[e] = append(edges[e], random.Int32N(500))
 		}
 	}
-	g, limits := graphOf(t, 500, edges), Limits{Buffer: 4, Cache: 20, Sums: 100, Entries: 1000}
+	g, limits := sketch.Graph(500, edges), Limits{Buffer: 4, Cache: 20, Sums: 100, Entries: 1000}
 	for toEdges, rows := range map[bool]int{true: len(g.Active), false: g.NumE()} {
 		s, _ := NewScheduler(parallel.Team{}, g).Schedule(toEdges, Auto, limits, cache.NextUse, rowBytes)
 		play(t, HopOf(g, toEdges), s, limits)
@@ -124,7 +115,7 @@ func TestAShuffledChainIsFollowed(t *testing.T) {
 			edges[e] = append(edges[e], int32(first+v))
 		}
 	}
-	scheduler := NewScheduler(parallel.Team{}, graphOf(t, length+size, edges))
+	scheduler := NewScheduler(parallel.Team{}, sketch.Graph(length+size, edges))
 	sent := func(order Order) int {
 		s, _ := scheduler.Schedule(true, order, Limits{2, 16, 100, 100}, cache.NextUse, rowBytes)
 		return len(s.Sent)
@@ -135,7 +126,7 @@ func TestAShuffledChainIsFollowed(t *testing.T) {
 }
 
 func TestThePapersOrderIsByPriority(t *testing.T) {
-	g := graphOf(t, 8, [][]int32{{7}, {0, 1}, {2, 3, 4}, {0, 1}, {2, 3, 4}})
+	g := sketch.Graph(8, [][]int32{{7}, {0, 1}, {2, 3, 4}, {0, 1}, {2, 3, 4}})
 	for toEdges, order := range map[bool][]int32{true: {2, 4, 1, 3, 0}, false: {2, 3, 4, 0, 1, 7, 5, 6}} {
 		s, _ := NewScheduler(parallel.Team{}, g).Schedule(toEdges, Paper, Limits{1, 1, 1, 2}, cache.Hyperdegree, rowBytes)
 		require.Equal(t, order, s.Order)
@@ -144,6 +135,6 @@ func TestThePapersOrderIsByPriority(t *testing.T) {
 
 func TestASearchCanBeCancelled(t *testing.T) {
 	flag := int32(1)
-	scheduler := NewScheduler(parallel.Team{Cancel: &flag}, graphOf(t, 2, [][]int32{{0, 1}}))
+	scheduler := NewScheduler(parallel.Team{Cancel: &flag}, sketch.Graph(2, [][]int32{{0, 1}}))
 	require.PanicsWithValue(t, parallel.ErrCancelled, func() { scheduler.Schedule(true, Auto, Limits{1, 1, 1, 2}, cache.NextUse, rowBytes) })
 }
