@@ -63,6 +63,18 @@ class Run:
             "val_accuracies": self.val_accuracies,
         }
 
+    def introduction(
+        self, source: object, num_v: int, num_e: int, sizes: dict[str, int], place: str = ""
+    ) -> str:
+        """``sizes`` counts each part of the split."""
+        model = "{model}, {layers} layers of {hidden}".format(**self.settings)
+        return (
+            f"{source}: {num_v:,} vertices, {num_e:,} hyperedges, "
+            f"{self.in_channels:,} features, {len(self.class_names)} classes\n"
+            f"{model}{place}; {sizes['train']:,} training, {sizes['val']:,} validation and "
+            f"{sizes['test']:,} test vertices"
+        )
+
     def summary(self) -> str:
         chosen = "the last"
         if self.val_accuracy is not None:

@@ -112,14 +112,8 @@ def _train(options: argparse.Namespace) -> None:
 
     first, sizes = torch.distributed.get_rank() == 0, learner.sizes
     if first and not options.json:
-        print(
-            f"{options.file}: {source.num_v:,} vertices, {source.num_e:,} hyperedges, "
-            f"{run.in_channels:,} features, {len(run.class_names)} classes\n"
-            f"{options.model}, {options.layers} layers of {options.hidden}, on a {network.grid} "
-            f"grid; {sizes['train']:,} training, {sizes['val']:,} validation and "
-            f"{sizes['test']:,} test vertices",
-            flush=True,
-        )
+        place = f", on a {network.grid} grid"
+        print(run.introduction(options.file, source.num_v, source.num_e, sizes, place), flush=True)
     del source, saved
     fit(learner, run, options, quiet=not first)
     if first:

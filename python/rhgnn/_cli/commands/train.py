@@ -79,13 +79,7 @@ def _train_here(options: argparse.Namespace) -> None:
     if saved is not None:
         learner.restore(saved)
     if not options.json:
-        print(
-            f"{options.file}: {posed.hg.num_v:,} vertices, {posed.hg.num_e:,} hyperedges, "
-            f"{run.in_channels:,} features, {len(run.class_names)} classes\n"
-            f"{options.model}, {options.layers} layers of {options.hidden}; {sizes['train']:,} "
-            f"training, {sizes['val']:,} validation and {sizes['test']:,} test vertices",
-            flush=True,
-        )
+        print(run.introduction(options.file, posed.hg.num_v, posed.hg.num_e, sizes), flush=True)
     fit(learner, run, options)
     counts = placement.counts(network, options)
     if options.json:
