@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 import rhgnn
 from benchmarks import loading
+from rhgnn._atomic import atomic
 from rhgnn._cli import main, reading
 from rhgnn._data import (
     Dataset,
     FileError,
-    atomic,
     cells,
     options,
     read,

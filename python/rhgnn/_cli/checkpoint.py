@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rhgnn._atomic import atomic
 from rhgnn._cli.errors import UserError
 from rhgnn._cli.run import Run
 
@@ -24,8 +25,6 @@ class Checkpoint(NamedTuple):
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
-    from rhgnn._data import atomic
-
     contents = {_KEY: _VERSION, **checkpoint._asdict(), "run": checkpoint.run.to_json()}
     try:
         with atomic(path) as temporary, open(temporary, "wb") as file:

@@ -1,6 +1,5 @@
 """Reads and writes hypergraphs, features and labels in the formats that users have."""
 
-from .atomic import atomic
 from .dataset import Dataset
 from .errors import FileError
 from .export import write_table
@@ -10,7 +9,6 @@ from .writing import write
 __all__ = [
     "Dataset",
     "FileError",
-    "atomic",
     "read",
     "with_features",
     "with_labels",

@@ -6,8 +6,8 @@ from typing import Any, TextIO
 import numpy as np
 import torch
 
+from .._atomic import output
 from . import names, parquet
-from .atomic import output
 from .errors import FileError, FilePath
 from .source import suffix_of
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .._atomic import output
 from . import limits
-from .atomic import output
 from .cells import Cells, Index
 from .errors import FileError, FilePath
 from .source import Source

@@ -1,20 +1,16 @@
 """Writes and reads dhg's structure files, which are pickles, without running code from them."""
 
-import contextlib
 import io
 import os
 import pickle
-import shutil
-import uuid
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._atomic import FilePath, atomic
 from . import state
-
-FilePath = str | os.PathLike[str]
 
 _STORAGES = {"LongStorage": "<i8", "IntStorage": "<i4", "FloatStorage": "<f4"}
 
@@ -106,14 +102,5 @@ def write(path: FilePath, state_dict: dict[str, Any]) -> None:
         if not isinstance(name, np.generic) and type(name) not in (str, int, float, bool):
             raise TypeError(f"the group name {name!r} could not be loaded again: use a string")
     stored = {"class": "Hypergraph", "state_dict": state_dict, state.FORMAT_KEY: state.FORMAT}
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            pickle.dump(stored, file, protocol=4)
-            file.flush()
-            os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic(path) as draft, open(draft, "wb") as file:
+        pickle.dump(stored, file, protocol=4)

@@ -1,24 +1,17 @@
 """Versioned JSON files, and checks on the files that they list."""
 
 import json
-import os
-import uuid
 import zlib
 from pathlib import Path
 from typing import Any
 
+from .._atomic import atomic
+
 
 def write_json(path: Path, contents: dict[str, Any]) -> None:
     """Replaces the file only once the new one is whole."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        with open(draft, "x", encoding="utf-8") as file:
-            json.dump(contents, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(contents), encoding="utf-8")
 
 
 def read_json(path: Path, key: str, version: int) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..._atomic import output
 from .. import build, cells, limits
-from ..atomic import output
 from ..cells import Cells, Index, Sheet
 from ..contents import Contents, pieces, write_pieces
 from ..dataset import Dataset

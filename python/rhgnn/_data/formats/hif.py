@@ -7,8 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from ..._atomic import output
 from .. import build, cells, labels, names, threads
-from ..atomic import output
 from ..cells import END, Cells, Index, unjoin
 from ..contents import Contents, pieces, plain, write_pieces
 from ..dataset import SPLITS, Dataset, Names

@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 
+from ..._atomic import output
 from ..._hypergraph import arrays
 from .. import build, cells, dialect, headers, names, numbers, parquet, threads
-from ..atomic import output
 from ..cells import Cells, Index
 from ..contents import Contents, pieces, write_pieces
 from ..dataset import Dataset, Names

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..._atomic import output
 from .. import build, dialect, names
-from ..atomic import output
 from ..cells import Cells, Index, Sheet
 from ..contents import Contents, is_numbering, pieces
 from ..dataset import Dataset, Names

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
+from ..._atomic import output
 from .. import build, cells, limits
-from ..atomic import output
 from ..cells import Index, Sheet
 from ..contents import Contents, pieces, write_pieces
 from ..dataset import Dataset

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._atomic import output
 from .. import build, limits, names, npy
-from ..atomic import output
 from ..cells import Index
 from ..contents import Contents, plain
 from ..dataset import SPLITS, Dataset, Names

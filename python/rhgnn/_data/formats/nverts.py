@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..._atomic import output
 from .. import build, cells
-from ..atomic import output
 from ..cells import Index, Sheet
 from ..contents import Contents, pieces, write_pieces
 from ..dataset import Dataset

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from .errors import FilePath
+FilePath = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
