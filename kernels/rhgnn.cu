@@ -4,5 +4,6 @@
 #include "dots.cu"
 #include "gather.cu"
 #include "lists.cu"
+#include "move.cu"
 #include "segments.cu"
 #include "softmax.cu"

@@ -15,7 +15,7 @@ enum {
     INVALID_CONTEXT = 201, INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_FOUND = 500,
     LAUNCH_FAILED = 719, CAPTURE_INVALIDATED = 901,
 };
-enum { DEVICES = 2, KERNELS = 32, MOST_SHARED = 48 << 10 };
+enum { DEVICES = 2, KERNELS = 64, MOST_SHARED = 48 << 10 };
 
 typedef struct { const char *name; void (*run)(const void *); size_t size; } Kernel;
 typedef struct Device Device;
@@ -199,4 +199,52 @@ EXPORT int cuLaunchKernel(Function *function, u32 blocks, u32 grid_y, u32 grid_z
     if (fails("cuLaunchKernel") || !strcmp(kernel->name, skipped)) return fails("cuLaunchKernel");
     Work work = {NULL, stream, kernel, {blocks, grid_y, grid_z}, shared};
     return submit(work, parameters[0]);
+}
+
+// The host memory that is pinned.
+typedef struct Pinned { struct Pinned *next; char *begin, *end; } Pinned;
+static Pinned *pinned;
+
+// The link to the first range that overlaps these bytes, or else the last link.
+static Pinned **overlap(char *begin, size_t bytes) {
+    Pinned **link = &pinned;
+    while (*link && !(begin < (*link)->end && (*link)->begin < begin + bytes)) link = &(*link)->next;
+    return link;
+}
+
+EXPORT i64 standin_pinned(void) {
+    i64 bytes = 0;
+    pthread_mutex_lock(&lock);
+    for (Pinned *range = pinned; range; range = range->next) bytes += range->end - range->begin;
+    pthread_mutex_unlock(&lock);
+    return bytes;
+}
+
+EXPORT int cuMemHostRegister_v2(char *host, size_t bytes, unsigned flags) {
+    enum { DEVICEMAP = 2, ALREADY_REGISTERED = 712 };
+    if (!depth) return INVALID_CONTEXT;
+    if (!host || !bytes || !(flags & DEVICEMAP)) return INVALID_VALUE;
+    pthread_mutex_lock(&lock);
+    Pinned **link = overlap(host, bytes);
+    const int status = *link ? ALREADY_REGISTERED : fails("cuMemHostRegister");
+    if (!status) *link = memcpy(malloc(sizeof **link), &(Pinned){NULL, host, host + bytes}, sizeof **link);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+// A failure stands for a device that sees the memory at another address.
+EXPORT int cuMemHostGetDevicePointer_v2(char **seen, char *host, unsigned flags) {
+    *seen = host + fails("cuMemHostGetDevicePointer");
+    return !depth ? INVALID_CONTEXT : flags ? INVALID_VALUE : 0;
+}
+
+EXPORT int cuMemHostUnregister(char *host) {
+    enum { NOT_REGISTERED = 713 };
+    if (!depth) return INVALID_CONTEXT;
+    pthread_mutex_lock(&lock);
+    Pinned **link = overlap(host, 1), *range = *link;
+    const int status = range && range->begin == host ? 0 : NOT_REGISTERED;
+    if (!status) *link = range->next, free(range);
+    pthread_mutex_unlock(&lock);
+    return status;
 }

@@ -35,7 +35,8 @@ type kernel int
 
 // A gather or lists kernel is the first of its kind, plus the format of its input.
 const (
-	kernelActivate kernel = iota
+	kernelMoveRows kernel = iota
+	kernelActivate
 	kernelGate
 	kernelDots
 	kernelScore
@@ -52,6 +53,7 @@ const (
 )
 
 var kernelNames = [...]string{
+	"move_rows",
 	"activate", "gate", "dots", "score", "shares", "segment_sum", "segment_max", "segment_first", "segment_norms", "choose", "compare",
 	"gather_f32", "gather_f16", "gather_bf16", "", "gather_f32_whole", "gather_f16_whole", "gather_bf16_whole", "",
 	"gather_f32_warp", "gather_f16_warp", "gather_bf16_warp", "",

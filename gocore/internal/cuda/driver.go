@@ -22,6 +22,9 @@ typedef struct {
 	int (*load)(uintptr_t *, const void *);
 	int (*function)(uintptr_t *, uintptr_t, const char *);
 	int (*launch)(uintptr_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, uintptr_t, void **, void **);
+	int (*pin)(uintptr_t, size_t, unsigned);
+	int (*pinned_at)(uint64_t *, uintptr_t, unsigned);
+	int (*unpin)(uintptr_t);
 } api;
 
 static const char *bind_api(api *cu, const char *path) {
@@ -29,6 +32,7 @@ static const char *bind_api(api *cu, const char *path) {
 		"cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuDeviceGet", "cuDeviceGetAttribute",
 		"cuDevicePrimaryCtxRetain", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuModuleLoadData",
 		"cuModuleGetFunction", "cuLaunchKernel",
+		"cuMemHostRegister_v2", "cuMemHostGetDevicePointer_v2", "cuMemHostUnregister",
 	};
 	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
 	if (!library) return dlerror();
@@ -76,6 +80,24 @@ static int launch(api *cu, uintptr_t context, uintptr_t stream, uintptr_t functi
 	int status = cu->push(context);
 	if (status) return status;
 	return leave(cu, cu->launch(function, x, y, z, threads, 1, 1, shared, stream, &arguments, NULL));
+}
+
+// On some systems a device sees pinned memory at another address, which no launch allows for.
+static int pin(api *cu, uintptr_t context, uintptr_t host, size_t bytes) {
+	enum { PORTABLE = 1, DEVICEMAP = 2, NOT_SUPPORTED = 801 };
+	uint64_t seen = 0;
+	int status = cu->push(context);
+	if (status) return status;
+	if (!(status = cu->pin(host, bytes, PORTABLE | DEVICEMAP)) && (cu->pinned_at(&seen, host, 0) || seen != host)) {
+		cu->unpin(host);
+		status = NOT_SUPPORTED;
+	}
+	return leave(cu, status);
+}
+
+static int unpin(api *cu, uintptr_t context, uintptr_t host) {
+	int status = cu->push(context);
+	return status ? status : leave(cu, cu->unpin(host));
 }
 */
 import "C"
@@ -142,4 +164,12 @@ func (d *driver) launch(stream, function uintptr, grid [3]int, shared int, argum
 	return d.check("launching a kernel",
 		C.launch(d.cu, d.context, C.uintptr_t(stream), C.uintptr_t(function),
 			C.uint(grid[0]), C.uint(grid[1]), C.uint(grid[2]), threads, C.uint(shared), arguments))
+}
+
+func (d *driver) pin(host Address, bytes int) error {
+	return d.check("pinning memory", C.pin(d.cu, d.context, C.uintptr_t(host), C.size_t(bytes)))
+}
+
+func (d *driver) unpin(host Address) error {
+	return d.check("unpinning memory", C.unpin(d.cu, d.context, C.uintptr_t(host)))
 }
