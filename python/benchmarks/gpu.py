@@ -20,8 +20,8 @@ from benchmarks.generated import generate
 from benchmarks.gpu_clock import Times
 from benchmarks.gpu_contenders import MODELS, Contender, available
 from benchmarks.tensors import features, initial_weights, random_matrix
-from rhgnn._cli.graphed import Gradients
 from rhgnn._ops.backends import choice
+from rhgnn.training._graphed import Gradients
 
 _ROOT = Path(__file__).resolve().parents[2]
 # The peer that each task is to beat, and by how much.

@@ -18,10 +18,11 @@ from ._hypergraph.sampling import NeighborLoader, Sample
 from ._sparse import empty_cache
 
 if TYPE_CHECKING:
-    from . import distributed, tasks
+    from . import distributed, tasks, training
     from ._data import Dataset, read, write
     from ._offload import offload
     from ._offload.traffic import traffic
+    from .training import load, train
 
 # Imported on first use, which keeps `import rhgnn` quick.
 _LAZY = {
@@ -30,6 +31,8 @@ _LAZY = {
     "write": "._data",
     "offload": "._offload",
     "traffic": "._offload",
+    "train": ".training",
+    "load": ".training",
 }
 
 from_dhg = Hypergraph.from_dhg
@@ -59,6 +62,7 @@ __all__ = [
     "from_hyperedge_index",
     "from_incidence",
     "install",
+    "load",
     "load_structure",
     "models",
     "nn",
@@ -69,6 +73,8 @@ __all__ = [
     "softmax",
     "tasks",
     "traffic",
+    "train",
+    "training",
     "uninstall",
     "write",
 ]
@@ -85,7 +91,7 @@ def unload_ipython_extension(ipython: object) -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("distributed", "tasks"):
+    if name in ("distributed", "tasks", "training"):
         return importlib.import_module(f".{name}", __name__)
     if name in _LAZY:
         return getattr(importlib.import_module(_LAZY[name], __name__), name)

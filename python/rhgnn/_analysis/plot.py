@@ -27,9 +27,7 @@ def draw(facts: dict[str, Any], structure: Incidences, order: NDArray[np.int64])
     _degrees(left, np.bincount(indices), np.diff(indptr))
     _incidences(middle, indptr, indices, order)
     _loads(right, facts)
-    if "inline" in pyplot.get_backend():
-        _show_once(figure)
-    return figure
+    return show_once(figure)
 
 
 def _degrees(axes: Axes, degrees: NDArray[Any], sizes: NDArray[Any]) -> None:
@@ -91,7 +89,7 @@ def _loads(axes: Axes, facts: dict[str, Any]) -> None:
     axes.legend(frameon=False, loc="upper left")
 
 
-def _show_once(figure: Any) -> None:
+def show_once(figure: Any) -> Figure:
     """A notebook shows both a cell's value and its open figures, which would be this twice."""
 
     def show() -> None:
@@ -101,4 +99,6 @@ def _show_once(figure: Any) -> None:
         pyplot.close(figure)
         display(figure)
 
-    figure._ipython_display_ = show
+    if "inline" in pyplot.get_backend():
+        figure._ipython_display_ = show
+    return figure

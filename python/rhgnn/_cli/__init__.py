@@ -15,6 +15,7 @@ from rhgnn import __version__
 from rhgnn._cli import commands
 from rhgnn._cli.errors import UsageError
 from rhgnn._cli.watchdog import bounded_interrupts
+from rhgnn.training._errors import naming_flags
 
 
 def program() -> int:
@@ -28,7 +29,7 @@ def program() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return the exit status."""
     try:
-        with warnings.catch_warnings(), _checked_output():
+        with warnings.catch_warnings(), naming_flags(), _checked_output():
             warnings.showwarning = lambda message, *_, **__: _say("warning", str(message))
             warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
             options = parse(argv)

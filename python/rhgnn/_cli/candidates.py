@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rhgnn import Hypergraph
-from rhgnn._cli import reading
 from rhgnn._data.formats import FORMATS
 from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn._sparse import arrays
+from rhgnn.training._source import Source
 
 # Files that say what they are. In any other, two columns could be pairs or incidences.
 _SELF_DESCRIBING = {".npz", ".mat", ".hif", ".json", ".hgr", ".mtx", ".gmt", ".parquet", ".pq"}
@@ -32,10 +32,10 @@ def read_candidates(options: argparse.Namespace, data: Any) -> tuple[Hypergraph,
     if kind is None and _SELF_DESCRIBING.isdisjoint(map(str.lower, path.suffixes)):
         kind = "lines"
     # FILE's reading flags describe FILE, and only its encoding is likely to be shared.
-    own = argparse.Namespace(file=path, format=kind, header=False if kind == "lines" else None)
+    own: dict[str, Any] = {"format": kind, "header": False if kind == "lines" else None}
     if kind in ("lines", "table"):
-        own.encoding, own.as_names = options.encoding, True
-    sets = reading.read_file(own)
+        own |= {"encoding": options.encoding, "as_names": True}
+    sets = Source(path, own).read()
 
     indptr, indices, _ = structure_of(sets.hypergraph).distinct.arrays()
     names, place = sets.vertex_names, {str(name): v for v, name in enumerate(data.vertex_names)}

@@ -12,11 +12,11 @@ import torch
 
 import rhgnn
 from examples.digits import write_digits
-from rhgnn._cli import main, parse
-from rhgnn._cli.problem import Problem
-from rhgnn._cli.reading import read_data
-from rhgnn._cli.settings import settle
-from rhgnn._cli.split import NONE, TRAIN
+from rhgnn._cli import main
+from rhgnn.training._problem import Problem
+from rhgnn.training._settings import Settings
+from rhgnn.training._source import Source
+from rhgnn.training._split import NONE, TRAIN
 
 NUM_V = 60
 VERTICES = np.arange(NUM_V)
@@ -31,9 +31,8 @@ FEATURES = {
 MASKS = {"train_mask": VERTICES < 30, "test_mask": VERTICES >= 45}
 
 
-def load_problem(options):
-    settle(options, None)
-    return Problem(read_data(options), options)
+def load_problem(path):
+    return Problem(Source(path, {}), Settings())
 
 
 @pytest.fixture
@@ -125,7 +124,7 @@ def test_unlabelled_vertices_stay_out_of_a_random_split(write, succeed):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_random_split_trains_on_every_class(write, seed):
     labels = np.repeat([0, 1, 2, 3], [40, 16, 3, 1])
-    parts, _ = load_problem(parse(["train", str(write(labels=labels))])).split(seed, False)
+    parts, _ = load_problem(write(labels=labels)).split(seed, False)
     assert np.bincount(labels[parts == TRAIN]).tolist() in ([19, 8, 2, 1], [20, 7, 2, 1])
     assert NONE not in parts
 
@@ -146,7 +145,7 @@ def test_features_may_be_unsorted_and_repeated(write):
 
 
 def test_no_features_means_a_sparse_identity(write):
-    features = load_problem(parse(["train", str(write())])).features
+    features = load_problem(write()).features
     assert features.layout == torch.sparse_csr
     assert torch.equal(features.to_dense(), torch.eye(NUM_V))
 

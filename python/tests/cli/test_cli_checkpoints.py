@@ -16,7 +16,8 @@ import pytest
 import torch
 
 import rhgnn
-from rhgnn._cli import checkpoint, main
+from rhgnn._cli import main, watchdog
+from rhgnn.training import _checkpoint as checkpoint
 
 CLASSES = ("fruit", "tool", "=drink")
 ITEMS = ["NA", "007", "7", "=1+1", "a,b", "é", *(f"item {i}" for i in range(54))]
@@ -226,5 +227,5 @@ def test_ctrl_c_ends_a_call_that_never_returns_but_not_what_follows_a_command():
             for _ in range(2):
                 libc.pthread_mutex_lock(mutex)
     """
-    module = Path(checkpoint.__file__).with_name("watchdog.py")
+    module = Path(watchdog.__file__)
     assert subprocess.run([sys.executable, "-c", script, module], timeout=60).returncode == 130

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import rhgnn
 from benchmarks.grid import ranks
-from rhgnn._cli.settings import MODELS
+from rhgnn.training._settings import MODELS
 from support import grid_jobs as jobs
 
 pytestmark = pytest.mark.filterwarnings("always")

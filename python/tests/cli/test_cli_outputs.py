@@ -11,7 +11,8 @@ import torch
 
 import rhgnn
 from benchmarks.grid import ranks
-from rhgnn._cli import checkpoint, learner
+from rhgnn.training import _checkpoint as checkpoint
+from rhgnn.training import _learner as learner
 from support import grid_jobs as jobs
 
 pytestmark = pytest.mark.filterwarnings("always")

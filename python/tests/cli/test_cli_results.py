@@ -10,8 +10,9 @@ import torch
 from sklearn import metrics
 
 import rhgnn
-from rhgnn._cli import features, reading
-from rhgnn._cli.settings import MODELS
+from rhgnn.training import _features as features
+from rhgnn.training import _source
+from rhgnn.training._settings import MODELS
 
 pytestmark = pytest.mark.filterwarnings("always")
 
@@ -116,8 +117,8 @@ def test_a_split_overrules_the_masks(succeed, split, sizes):
 def test_runs_are_those_of_single_seeds_on_data_read_once(succeed, monkeypatch, split):
     command = ("train", "d.npz", *SMALL, *split, "--epochs", 6)
     singles = [succeed(*command, "--seed", seed, "--json") for seed in (4, 5, 6)]
-    reads, read = [], reading.read_file
-    monkeypatch.setattr(reading, "read_file", lambda *a, **k: reads.append(a) or read(*a, **k))
+    reads, read = [], _source.read
+    monkeypatch.setattr(_source, "read", lambda *a, **k: reads.append(a) or read(*a, **k))
     found = succeed(*command, "--seed", 4, "--runs", 3, "--json")
     assert len(reads) == 1
     for run, single in zip(found["runs"], singles, strict=True):

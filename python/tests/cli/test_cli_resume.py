@@ -12,7 +12,8 @@ import torch
 
 import rhgnn
 from benchmarks.grid import ranks
-from rhgnn._cli import learner, roster
+from rhgnn.training import _learner as learner
+from rhgnn.training import _roster as roster
 from support import grid_jobs as jobs
 
 pytestmark = pytest.mark.filterwarnings("always")

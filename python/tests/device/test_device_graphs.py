@@ -16,12 +16,13 @@ import pytest
 import torch
 
 import rhgnn
-from rhgnn._cli import graphed, main
+from rhgnn._cli import main
 from rhgnn._hypergraph.foreign import has_edited_matrix
 from rhgnn._native import streams
 from rhgnn._ops.activate import activate
 from rhgnn._ops.backends import choice
 from rhgnn._ops.backends.tables import DeviceTable
+from rhgnn.training import _graphed as graphed
 from support.catalogue import WIDTH, features, hypergraph, make
 from support.devices import CPU, ON_GPU, needs_gpu, place, standin, standin_kernels
 from support.oracles import assert_close, scattered

@@ -18,9 +18,9 @@ import rhgnn
 from benchmarks import loading
 from rhgnn._atomic import atomic
 from rhgnn._cli import main
-from rhgnn._cli.tables import write_table
 from rhgnn._data import Dataset, FileError, cells, read, write
 from rhgnn._native import cancellation
+from rhgnn.training._tables import write_table
 from support.files import with_labels
 
 AWKWARD = [

@@ -11,9 +11,10 @@ import scipy.sparse
 import torch
 
 import rhgnn
-from rhgnn._cli import checkpoint, main
+from rhgnn._cli import main
 from rhgnn._data import FileError, formats, read
 from rhgnn.tasks import label_sets
+from rhgnn.training import _checkpoint as checkpoint
 from support.files import members, save
 
 pytestmark = pytest.mark.filterwarnings("error")

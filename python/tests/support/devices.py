@@ -17,13 +17,13 @@ import torch
 
 import rhgnn
 from rhgnn._capture import session
-from rhgnn._cli import graphed
 from rhgnn._core import scatter
 from rhgnn._hypergraph import device_nearest, placement
 from rhgnn._native import streams, torch_internals
 from rhgnn._ops.backends import choice
 from rhgnn._ops.backends.cuda import Cuda
 from rhgnn._sparse import cache
+from rhgnn.training import _graphed as graphed
 from support import pretend
 from support.replay import Recording
 

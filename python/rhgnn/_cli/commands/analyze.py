@@ -6,7 +6,7 @@ from pathlib import Path
 
 import rhgnn
 from rhgnn._cli import reading
-from rhgnn._cli.values import COUNT
+from rhgnn._cli.flags import COUNT
 from rhgnn._sparse.maps import STRATEGIES
 
 HELP = "show a hypergraph's overlap and its plan"
@@ -23,7 +23,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    hg = reading.read_file(options).hypergraph
+    hg = reading.source_of(options).read().hypergraph
     with rhgnn.config(strategy=options.strategy):
         report = rhgnn.analyze(hg, width=options.width)
     print(json.dumps(report.as_dict()) if options.json else report)

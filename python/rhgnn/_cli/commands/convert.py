@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from rhgnn._cli import reading
-from rhgnn._cli.outputs import check_output
+from rhgnn._cli.flags import inputs_of
 from rhgnn._data import formats, write
 from rhgnn._data.errors import counted
 from rhgnn._data.formats import nverts
+from rhgnn.training._outputs import check_output
 
 HELP = "write a hypergraph in another format"
 
@@ -26,8 +27,8 @@ def run(options: argparse.Namespace) -> None:
     format = formats.to_write(options.target, options.to).name
     targets = nverts.pair(options.target) if format == "nverts" else [options.target]
     for target in filter(Path.exists, targets):
-        check_output("the target", target, options)
-    dataset = reading.read_file(options)
+        check_output("the target", target, inputs_of(options))
+    dataset = reading.source_of(options).read()
     try:
         write(options.target, dataset, format=format)
     except OSError as error:

@@ -7,12 +7,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rhgnn._cli import reading, sharded
+from rhgnn._cli import reading
 from rhgnn._cli.errors import UsageError
-from rhgnn._cli.features import features_of
-from rhgnn._cli.outputs import check_output
-from rhgnn._cli.settings import DEFAULTS
-from rhgnn._cli.values import COUNT
+from rhgnn._cli.flags import COUNT, add_settings, inputs_of
+from rhgnn.training._features import features_of
+from rhgnn.training._outputs import check_output
+from rhgnn.training._settings import DEFAULTS
+from rhgnn.training._sharded import local_device
 
 HELP = "rank the grids for training on many devices"
 _SIZES = ("vertices", "hyperedges", "incidences")
@@ -48,7 +49,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--calibrate", type=Path, help="write this machine's constants here; torchrun times links")
     add("--top", type=COUNT, default=5, help="grids to show (default: %(default)s)")
     add("--json", action="store_true", help="print the grids as one JSON object")
-    sharded.add_order(parser)
+    add_settings(parser, ["order"])
     reading.add_options(parser)
 
 
@@ -67,8 +68,8 @@ def run(options: argparse.Namespace) -> None:
     if options.machine is not None:
         machine = _costs.read_machine(options.machine)
     if options.calibrate is not None:
-        check_output("--calibrate", options.calibrate, options)
-        machine = _calibration.calibrate(sharded.local_device(options))
+        check_output("--calibrate", options.calibrate, inputs_of(options))
+        machine = _calibration.calibrate(local_device(options.device))
     if os.environ.get("RANK", "0") != "0":
         return
     if options.calibrate is not None:
@@ -100,7 +101,7 @@ def _describe(options: argparse.Namespace) -> tuple[Any, int, int, int]:
         notes = arranged.notes if isinstance(arranged.notes, dict) else {}
         features, classes = arranged.features, len(notes.get("class_names", ()))
     else:
-        data = reading.read_file(options)
+        data = reading.source_of(options).read()
         hg, order = data.hypergraph, options.order or "partition"
         arranged = _parallelize.arrangement_of(hg, order, options.ranks, set(), count=True)
         x, classes = data.features, 0

@@ -1,43 +1,46 @@
 """What a run does to its data before the model reads it, and how `predict` does the same."""
 
-from argparse import Namespace
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from rhgnn import Dataset, Hypergraph
-from rhgnn._cli.features import column_names
-from rhgnn._cli.networks import ignores_isolated
-from rhgnn._cli.run import Run, Scaling
-from rhgnn._cli.settings import SETTINGS
-from rhgnn._data.reading import SETTINGS as READING
 from rhgnn._hypergraph.hypergraph import structure_of
+from rhgnn.training._features import column_names
+from rhgnn.training._networks import ignores_isolated
+from rhgnn.training._run import Run, Scaling
+from rhgnn.training._settings import Settings
+from rhgnn.training._source import Source
 
 
 def run_for(
-    data: Dataset, features: Tensor, class_names: list[str], options: Namespace, resumed: Run | None
+    data: Dataset,
+    features: Tensor,
+    class_names: list[str],
+    settings: Settings,
+    source: Source,
+    resumed: Run | None,
 ) -> Run:
     """Decides the settings that were left to the data, unless the run has begun."""
-    loops = options.self_loops
-    if loops is None and not ignores_isolated(vars(options)):
+    loops = settings.self_loops
+    if loops is None and not ignores_isolated(settings.of_run()):
         loops = False
     elif loops is None and isolated_and_labelled(data.hypergraph, data.labels):
         loops = True
     run = Run({}, features.shape[1], class_names, column_names(data), data.features is None)
-    run.scaling = None if resumed else _scaling_of(data, features, options)
-    run.reading = {name: getattr(options, name) for name in READING}
-    return started(run, loops, options, resumed)
+    run.scaling = None if resumed else _scaling_of(data, features, settings)
+    run.reading = source.recorded
+    return started(run, loops, settings, resumed)
 
 
-def started(run: Run, self_loops: bool | None, options: Namespace, resumed: Run | None) -> Run:
+def started(run: Run, self_loops: bool | None, settings: Settings, resumed: Run | None) -> Run:
     """Gives a run that describes the data its settings, or returns the resumed one if it fits."""
     if resumed is None:
-        run.settings = {name: getattr(options, name) for name in SETTINGS}
+        run.settings = settings.of_run()
         run.settings |= {"self_loops": self_loops, "standardize": run.scaling is not None}
-        if options.weight_decay is None:
+        if settings.weight_decay is None:
             # A vertex's own learned row has a tiny gradient. Decay would erase it, unless rescaled.
-            run.settings["weight_decay"] = 0.0 if run.identity and not options.batch_norm else 5e-4
+            run.settings["weight_decay"] = 0.0 if run.identity and not settings.batch_norm else 5e-4
         return run
     if run.class_names != resumed.class_names:
         raise ValueError("cannot resume: the data's classes are not the checkpoint's")
@@ -57,26 +60,26 @@ def isolated_and_labelled(hg: Hypergraph, labels: Tensor | None) -> int:
     return 0 if labels is None else int((isolated(hg) & (labels >= 0)).sum())
 
 
-def add_self_loops(hg: Hypergraph, setting: bool | None) -> Hypergraph:
+def with_self_loops(hg: Hypergraph, setting: bool | None) -> Hypergraph:
     """None is for a run that began without needing any, and gives them to isolated vertices alone.
 
     Those are then judged by their own features, and every other vertex's result stays as it was.
     """
     if setting is None and len(alone := isolated(hg).nonzero()):
-        hg.add_hyperedges(alone.tolist())
-    return hg.add_self_loops() if setting else hg
+        (hg := hg.clone()).add_hyperedges(alone.tolist())
+    return hg.clone().add_self_loops() if setting else hg
 
 
-def _scaling_of(data: Dataset, features: Tensor, options: Namespace) -> Scaling | None:
+def _scaling_of(data: Dataset, features: Tensor, settings: Settings) -> Scaling | None:
     """By default only a table's numbers are scaled, and only if their rows are not normalised."""
-    asked = options.standardize
+    asked = settings.standardize
     if asked is None:
-        asked = bool(data.numeric_columns) and not options.normalize
+        asked = bool(data.numeric_columns) and not settings.normalize
     if not asked or data.features is None:
         return None
     x, missing = features.to_dense().numpy(), data.missing_features
     means, deviations = [0.0] * x.shape[1], [1.0] * x.shape[1]
-    for c in range(x.shape[1]) if options.standardize else data.numeric_columns or ():
+    for c in range(x.shape[1]) if settings.standardize else data.numeric_columns or ():
         values = x[:, c] if missing is None else x[~missing[:, c].numpy(), c]
         # A column of 0 and 1 has a good scale, and standardising would blow up a rare 1.
         if not ((values == 0) | (values == 1)).all():

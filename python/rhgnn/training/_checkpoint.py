@@ -1,8 +1,10 @@
-"""The file that `--save` writes. Reading it runs no code from it."""
+"""The checkpoint that a run saves, and the model that it exports. Reading them runs no code."""
 
+import contextlib
+import json
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +12,18 @@ import torch
 from torch import Tensor
 
 from rhgnn._atomic import atomic
-from rhgnn._cli.roster import Roster
-from rhgnn._cli.run import Run
-from rhgnn._cli.settings import DEFAULTS
 from rhgnn._data import FileError
+from rhgnn.training._roster import Roster
+from rhgnn.training._run import Run
+from rhgnn.training._settings import DEFAULTS
 
 _KEY, _VERSION = "rhgnn_checkpoint", 3
+_MODEL_KEY, _MODEL_VERSION = "rhgnn_model", 1
+# The fields of a Run that prediction needs. The others tell of the labels or the split.
+_EXPORTED = (
+    "settings", "in_channels", "class_names", "columns", "identity", "offset", "scale", "scaling",
+    "reading",
+)  # fmt: skip
 _STATES = ("weights", "optimizer", "rng")
 
 
@@ -49,8 +57,7 @@ def own_entries(run: Run, best: Any, roster: Roster | None) -> dict[str, Any]:
 
 def assemble(path: Path, entries: Any, states: Iterable[Any]) -> Checkpoint:
     """The reverse of ``own_entries``. A folder of version 1 has no version among its entries."""
-    if (version := entries.get(_KEY, 1)) > _VERSION:
-        raise FileError(path, f"has format version {version}, which needs a newer rhgnn")
+    version = _check_version(path, entries.get(_KEY, 1), _VERSION)
     weights, optimizer, rng = states
     run, roster = Run.from_json(entries["run"]), None
     run.settings = DEFAULTS | run.settings
@@ -68,6 +75,17 @@ def assemble(path: Path, entries: Any, states: Iterable[Any]) -> Checkpoint:
 def write(path: Path, checkpoint: Checkpoint) -> None:
     contents = own_entries(checkpoint.run, checkpoint.best, checkpoint.roster)
     contents |= {name: getattr(checkpoint, name) for name in _STATES}
+    _write(path, contents)
+
+
+def export(path: Path, run: Run, weights: dict[str, Tensor]) -> None:
+    described = json.dumps({name: getattr(run, name) for name in _EXPORTED})
+    # A copy, as torch would save all of the storage that a view is part of.
+    copies = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+    _write(path, {_MODEL_KEY: _MODEL_VERSION, "run": described, "weights": copies})
+
+
+def _write(path: Path, contents: dict[str, Any]) -> None:
     try:
         with atomic(path) as temporary, open(temporary, "wb") as file:
             try:
@@ -84,20 +102,52 @@ def read(path: Path) -> Checkpoint:
         from rhgnn.distributed._tensors import read_tree
 
         tree = read_tree(path)  # as whole tensors
-    try:
+    with _blamed(path):
         if path.is_dir():
             return assemble(path, tree["extra"], (tree[k] for k in ("model", "optimizer", "rng")))
-        with zipfile.ZipFile(path) as archive:
-            # Torch does not compare the checksums, and would train on from damaged weights.
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile
-        contents = torch.load(path, map_location="cpu", weights_only=True)
+        if _MODEL_KEY in (contents := _contents(path)):
+            raise FileError(path, "is an exported model, which has no optimiser or split to resume")
         return assemble(path, contents, (contents[name] for name in _STATES))
+
+
+def read_model(path: Path) -> tuple[Run, dict[str, Tensor]]:
+    """The run and its best weights, from an exported model or from a checkpoint."""
+    if path.is_dir():
+        saved = read(path)
+        return saved.run, saved.best or saved.weights
+    with _blamed(path):
+        if _MODEL_KEY not in (contents := _contents(path)):
+            saved = assemble(path, contents, (contents[name] for name in _STATES))
+            return saved.run, saved.best or saved.weights
+        _check_version(path, contents[_MODEL_KEY], _MODEL_VERSION)
+        run = Run(**json.loads(contents["run"]))
+        run.settings = DEFAULTS | run.settings
+        return run, contents["weights"]
+
+
+def _check_version(path: Path, version: int, newest: int) -> int:
+    if version > newest:
+        raise FileError(path, f"has format version {version}, which needs a newer rhgnn")
+    return version
+
+
+def _contents(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        # Torch does not compare the checksums, and would train on from damaged weights.
+        if archive.testzip() is not None:
+            raise zipfile.BadZipFile
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+@contextlib.contextmanager
+def _blamed(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (FileNotFoundError, PermissionError) as error:
         raise FileError(path, f"cannot be read: {error.strerror}") from error
     except (MemoryError, FileError):
         raise
     except Exception as error:
         # zipfile, pickle and torch share no exception type.
-        cause = "is not a checkpoint from `rhgnn train --save`, or is damaged"
+        cause = "is not a checkpoint from `rhgnn train --save` nor an exported model, or is damaged"
         raise FileError(path, cause) from error

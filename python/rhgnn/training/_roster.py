@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rhgnn._cli.errors import warn
-from rhgnn._cli.split import NONE
 from rhgnn._native import calls
+from rhgnn.training._errors import option, warn
+from rhgnn.training._split import NONE
 
 _DTYPES = np.int64, np.int32, np.int32, np.int8
 # What Go's roster.Changes counts. The first three suggest that names have passed to other vertices.
@@ -119,7 +119,8 @@ def carried_over(old: Roster, new: Roster, declared: bool, trusted: bool = False
     for sign in () if trusted else filter(None, changes[:3]):
         raise ValueError(
             f"cannot resume: {sign}. If vertices were renamed or renumbered, trained ones would "
-            "be tested: restore them, or start a new run. If not, pass --same-vertices."
+            "be tested: restore them, or start a new run. If not, pass "
+            f"{option('same_vertices', True)}."
         )
     if not trained:
         raise ValueError("cannot resume: none of the checkpoint's training vertices has a label")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, cuda, nn
 
-from .._native.torch_internals import abandon_graph_pool
+from rhgnn._native.torch_internals import abandon_graph_pool
 
 # The first step runs the plain plan, the second makes the searched one, and the third is steady.
 _EAGER_STEPS = 3
@@ -29,16 +29,23 @@ def _is_on_gpu(features: Tensor) -> bool:
 class Gradients:
     """Each call sets the network's gradients to those of ``loss()``, and returns that loss.
 
-    ``loss`` must read the same tensors every time, in the same mode, and ``features`` among them.
+    ``is_steady`` says that ``loss`` reads the same tensors every time, in the same mode, and
+    ``features`` among them.
     The optimiser stays outside the graph, so its state and learning rate are as on the CPU.
     """
 
-    def __init__(self, loss: Callable[[], Tensor], network: nn.Module, features: Tensor) -> None:
+    def __init__(
+        self,
+        loss: Callable[[], Tensor],
+        network: nn.Module,
+        features: Tensor,
+        is_steady: bool = True,
+    ) -> None:
         self._loss, self._network, self._device = loss, network, features.device
         # Autograd and cuBLAS keep state by stream, so the warm-up runs where the capture will.
         self._stream = cuda.Stream(features.device) if _is_on_gpu(features) else None
         # Torch's sparse products wait for the device in ways that it does not report.
-        self._may_capture = features.layout == torch.strided
+        self._may_capture = is_steady and features.layout == torch.strided
         self._steps = 0
         self._replay: Callable[[], Tensor] | None = None
 

@@ -1,30 +1,30 @@
 """Which vertices train, validate and test."""
 
-import argparse
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rhgnn._cli.values import shares_of
 from rhgnn._data.dataset import SPLITS
+from rhgnn.training._errors import option
+from rhgnn.training._values import shares_of
 
 # A split is an array with one of these for each vertex. Some vertex always trains.
 NONE, TRAIN, VAL, TEST = range(4)
 
 
-def split_of(data: Any, labels: np.ndarray, options: argparse.Namespace, seed: int) -> np.ndarray:
-    """Returns a seeded split of each class by ``--split``, or else the masks, or else 50/25/25."""
-    source = options.labels or options.file
-    if data.masks and options.split is None:
+def split_of(
+    data: Any, labels: np.ndarray, split: str | None, seed: int, source: str
+) -> np.ndarray:
+    """Returns a seeded split of each class by ``split``, or else the masks, or else 50/25/25."""
+    if data.masks and split is None:
         return _from_masks(data, source, labels >= 0)
     vertices, parts = _interleaved(labels, seed), np.zeros(len(labels), np.int8)
-    train, val, _ = shares_of(options.split or "50/25/25")
+    train, val, _ = shares_of(split or "50/25/25")
     ends = [int(len(vertices) * share / 100 + 1e-6) for share in (train, train + val)]
     if len(vertices) < 2:
         raise ValueError(f"{source}: a split needs at least two labelled vertices")
     if ends[0] == 0:
-        raise ValueError(f"--split {options.split} trains on none of {len(vertices):,} labels")
+        raise ValueError(f"{option('split', split)} trains on none of {len(vertices):,} labels")
     parts[vertices] = np.repeat([TRAIN, VAL, TEST], np.diff([0, *ends, len(vertices)]))
     return parts
 
@@ -39,7 +39,7 @@ def _interleaved(labels: np.ndarray, seed: int) -> np.ndarray:
     return vertices[np.argsort(places, kind="stable")]
 
 
-def _from_masks(data: Any, source: Path, labelled: np.ndarray) -> np.ndarray:
+def _from_masks(data: Any, source: str, labelled: np.ndarray) -> np.ndarray:
     parts, keys = np.zeros(len(labelled), np.int8), [f"'{name}_mask'" for name in SPLITS]
     for part, (split, key) in enumerate(zip(SPLITS, keys, strict=True), TRAIN):
         mask = np.asarray(data.masks.get(split, False), bool)

@@ -7,15 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
-from rhgnn._cli import checkpoint
-from rhgnn._cli.learner import Learner, VertexLearner
-from rhgnn._cli.outputs import Destination
-from rhgnn._cli.run import Run
-from rhgnn._cli.tasks import Classification
 from rhgnn._native.torch_internals import map_leaves
 from rhgnn.distributed import ShardedModel, save_checkpoint
 from rhgnn.distributed._parameters import shard_like
 from rhgnn.distributed._world import from_all, together
+from rhgnn.training import _checkpoint as checkpoint
+from rhgnn.training._learner import VertexLearner, own_generator
+from rhgnn.training._networks import build_network
+from rhgnn.training._outputs import Destination
+from rhgnn.training._run import Run
+from rhgnn.training._tasks import Classification
 
 
 class _ShardedClassification(Classification):
@@ -37,11 +38,16 @@ class _ShardedClassification(Classification):
 class ShardedLearner(VertexLearner):
     """Learns from this rank's features, and its rows of the labels and the split."""
 
-    _gradients = Learner._gradients  # The exchanges are not captured in a CUDA graph.
-
     def __init__(self, network: ShardedModel, hg: Any, run: Run, *data: Any) -> None:
         super().__init__(network, hg, run, *data, task=_ShardedClassification(run, network))
         self._model, self.speaks = network.module, torch.distributed.get_rank() == 0
+        self._gradients = self._eager
+
+    def _eager(self) -> Tensor:
+        """The exchanges are not captured in a CUDA graph, and stay on the current stream."""
+        self._optimizer.zero_grad()
+        (loss := self._loss()).backward()
+        return loss
 
     def _outputs(self, features: Tensor) -> Tensor:
         return self.network(features)
@@ -49,9 +55,17 @@ class ShardedLearner(VertexLearner):
     def keep_best(self) -> None:
         self._best = {k: v.clone() for k, v in self._model.state_dict().items()}
 
+    def trained(self) -> nn.Module:
+        """Every rank gets the whole model."""
+        weights = self._best or self._model.state_dict()
+        with own_generator():
+            self.module = build_network(self.run)
+        self.module.load_state_dict(map_leaves(DTensor, lambda t: t.full_tensor(), weights))
+        return self.module.eval()
+
     def save(self, to: Destination) -> None:
         """Writes a folder, unless the path is the file of a run that began in one process."""
-        with contextlib.ExitStack() as stack:
+        with self.drawing(), contextlib.ExitStack() as stack:
             with together():
                 if self.speaks:
                     stack.enter_context(to.replacing())

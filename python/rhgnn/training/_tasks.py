@@ -1,8 +1,7 @@
-"""A class for each `--task`: its targets, its loss, its measures, and what `predict` writes."""
+"""A class for each task: its targets, its loss, its measures, and what `predict` writes."""
 
 import math
 import re
-from argparse import Namespace
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from rhgnn import Dataset
-from rhgnn._cli.errors import warn
-from rhgnn._cli.run import Run
 from rhgnn.tasks import _targets
 from rhgnn.tasks._metrics import class_counts, f1_of_counts, f1_score
+from rhgnn.training._errors import option, warn
+from rhgnn.training._run import Run
 
 
 class Task:
@@ -26,13 +25,13 @@ class Task:
     outputs: str  # describes the model's output, given its number of columns
     items = "vertices"
     sign = 1  # -1 if a lower score is better
-    flag = "--labels"  # says how the labels are written
+    keyword = "labels"  # says how the labels are written
 
     def __init__(self, run: Run) -> None:
         self.run = run
 
     @staticmethod
-    def targets_of(data: Dataset, options: Namespace) -> tuple[Tensor, list[str]]:
+    def targets_of(data: Dataset, separator: str | None, decimal: str) -> tuple[Tensor, list[str]]:
         """What the loss takes, and the names of the model's output columns."""
         raise NotImplementedError
 
@@ -79,7 +78,7 @@ class Classification(Task):
     baseline, outputs = "the majority class", "{} classes"
 
     @staticmethod
-    def targets_of(data: Dataset, options: Namespace) -> tuple[Tensor, list[str]]:
+    def targets_of(data: Dataset, separator: str | None, decimal: str) -> tuple[Tensor, list[str]]:
         return _targets.distinct_labels(data)[::-1]
 
     def loss(self, rows: Tensor, targets: Tensor) -> Tensor:
@@ -100,11 +99,11 @@ class Classification(Task):
 
 class Multilabel(Task):
     measures, history = ("micro_f1", "macro_f1"), "val_micro_f1s"
-    baseline, outputs, flag = "the commonest labels", "{} labels", "--label-separator"
+    baseline, outputs, keyword = "the commonest labels", "{} labels", "label_separator"
 
     @staticmethod
-    def targets_of(data: Dataset, options: Namespace) -> tuple[Tensor, list[str]]:
-        return _targets.label_sets(data, options.label_separator)
+    def targets_of(data: Dataset, separator: str | None, decimal: str) -> tuple[Tensor, list[str]]:
+        return _targets.label_sets(data, separator)
 
     def loss(self, rows: Tensor, targets: Tensor) -> Tensor:
         # Summed over the labels: a mean would shrink with their number, against the weight decay.
@@ -129,11 +128,11 @@ class Multilabel(Task):
 
 class Regression(Task):
     measures, history, sign = ("rmse", "mae", "r2"), "val_rmses", -1
-    baseline, outputs, flag = "the training mean", "a number to predict", "--decimal"
+    baseline, outputs, keyword = "the training mean", "a number to predict", "decimal"
 
     @staticmethod
-    def targets_of(data: Dataset, options: Namespace) -> tuple[Tensor, list[str]]:
-        return _targets.numeric_labels(data, options.decimal or "."), ["value"]
+    def targets_of(data: Dataset, separator: str | None, decimal: str) -> tuple[Tensor, list[str]]:
+        return _targets.numeric_labels(data, decimal), ["value"]
 
     def start(self, trained: Tensor) -> None:
         self.run.offset = float(trained.mean())
@@ -200,5 +199,5 @@ def warn_about_labels(names: list[str], labelled: int) -> None:
 def _warn(names: list[str], example: str, kind: str, task: str) -> None:
     warn(
         f"each of {len(names):,} distinct labels, such as {example!r}, is taken as a class. "
-        f"If they are {kind}, pass --task {task}."
+        f"If they are {kind}, pass {option('task', task)}."
     )

@@ -1,31 +1,29 @@
 """Keeps a command from writing over its inputs, or over another run's checkpoint."""
 
-import argparse
 import contextlib
 import itertools
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rhgnn._cli.errors import UsageError, warn
 from rhgnn._data import FileError
 from rhgnn._data.formats import nverts
 from rhgnn._data.labels import names_file
+from rhgnn.training._errors import UsageError, option, warn
 
-_INPUTS = ("file", "features", "labels", "candidates", "checkpoint", "machine")
 # The names that `rhgnn.distributed` gives to the parts of its folders.
 _INDEX, _MANIFEST, _STATE = "checkpoint.json", "shards.json", re.compile("state-[0-9a-f]{32}")
 
 
-def check_output(flag: str, path: Path, options: argparse.Namespace, saves: bool = False) -> None:
+def check_output(flag: str, path: Path, inputs: Iterable[Path | None], saves: bool = False) -> None:
     """Refuses early what may not be written. Only a command that ``saves`` replaces checkpoints."""
     if not path.resolve().parent.is_dir():
         raise UsageError(f"{flag} {path}: the folder {path.parent} does not exist")
     if not path.exists():
         return
-    for source in inputs_of(options):
+    for source in with_companions(inputs):
         if source.exists() and path.samefile(source):
             raise UsageError(f"{flag} {path} would overwrite an input")
     if path.is_file() and _is_part_of_folder(path.resolve()):
@@ -36,9 +34,9 @@ def check_output(flag: str, path: Path, options: argparse.Namespace, saves: bool
                 raise UsageError(f"{flag} {path} would overwrite a checkpoint. Name another file.")
 
 
-def inputs_of(options: argparse.Namespace) -> Iterator[Path]:
-    """Every file that the command may read, but for a checkpoint that it resumes."""
-    for given in filter(None, (getattr(options, name, None) for name in _INPUTS)):
+def with_companions(inputs: Iterable[Path | None]) -> Iterator[Path]:
+    """Every file that reading these may open."""
+    for given in filter(None, inputs):
         yield given
         if given.is_file():
             yield names_file(given)
@@ -84,8 +82,8 @@ class Destination:
                 aside.rmdir()
         else:
             warn(
-                f"{self.path} was not this run's, and is now {aside}. Pass --resume to go on from "
-                "a checkpoint, or --overwrite to replace it."
+                f"{self.path} was not this run's, and is now {aside}. Pass {option('resume')} to "
+                f"go on from a checkpoint, or {option('overwrite', True)} to replace it."
             )
 
 

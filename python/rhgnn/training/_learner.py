@@ -1,20 +1,30 @@
 """A model with its data and optimiser, and how it trains in one process."""
 
+import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from rhgnn._cli import checkpoint
-from rhgnn._cli.features import dropped
-from rhgnn._cli.graphed import Gradients
-from rhgnn._cli.outputs import Destination
-from rhgnn._cli.roster import Roster
-from rhgnn._cli.run import Run
-from rhgnn._cli.split import TEST, TRAIN, VAL
-from rhgnn._cli.tasks import Task, task_of
 from rhgnn._data.dataset import SPLITS
+from rhgnn.training import _checkpoint as checkpoint
+from rhgnn.training._features import dropped
+from rhgnn.training._graphed import Gradients
+from rhgnn.training._networks import check_width
+from rhgnn.training._outputs import Destination
+from rhgnn.training._roster import Roster
+from rhgnn.training._run import Run
+from rhgnn.training._settings import CUSTOM
+from rhgnn.training._split import TEST, TRAIN, VAL
+from rhgnn.training._tasks import Task, task_of
+
+
+def own_generator() -> contextlib.AbstractContextManager[None]:
+    """Puts torch's generators back afterwards, so that the user's next draw is unchanged."""
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    return torch.random.fork_rng(list(devices), device_type="cuda")
 
 
 class Learner(ABC):
@@ -24,6 +34,8 @@ class Learner(ABC):
     """
 
     speaks = True  # On a grid, only the first rank prints.
+    module: nn.Module  # The network as it was built, before it was streamed or sharded.
+    _gradients: Callable[[], Tensor]  # Sets the parameters' gradients, and returns the loss.
 
     def __init__(
         self, network: Any, hg: Any, run: Run, roster: Roster | None, sizes: dict[str, int]
@@ -34,17 +46,21 @@ class Learner(ABC):
         self._optimizer = torch.optim.Adam(network.parameters(), lr=lr, weight_decay=decay)
         self._model = network
         self._best: dict[str, Tensor] | None = None
+        self._rng = torch.get_rng_state()
+
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Gives torch's generator this run's state, whatever other runs have drawn meanwhile."""
+        with own_generator():
+            torch.set_rng_state(self._rng)
+            yield
+            self._rng = torch.get_rng_state()
 
     def step(self) -> float:
         """Trains for one epoch, and returns the loss."""
         loss = self._gradients()
         self._optimizer.step()
         return loss.item()
-
-    def _gradients(self) -> Tensor:
-        self._optimizer.zero_grad()
-        (loss := self._loss()).backward()
-        return loss
 
     @abstractmethod
     def _loss(self) -> Tensor:
@@ -62,9 +78,16 @@ class Learner(ABC):
         """Remembers the weights as the ones to predict with."""
         self._best = {k: v.to("cpu", copy=True) for k, v in self._model.state_dict().items()}
 
+    def trained(self) -> nn.Module:
+        """Ends the run, and returns the network with the weights to predict with."""
+        if self._best is not None:
+            self._model.load_state_dict(self._best)
+        self.module.zero_grad()
+        return self.module.eval()
+
     def state(self) -> checkpoint.Checkpoint:
         states = self._model.state_dict(), self._best, self._optimizer.state_dict()
-        return checkpoint.Checkpoint(self.run, *states, torch.get_rng_state(), self._roster)
+        return checkpoint.Checkpoint(self.run, *states, self._rng, self._roster)
 
     def save(self, to: Destination) -> None:
         """Replaces the checkpoint, which stays whole if this is cut short."""
@@ -75,8 +98,7 @@ class Learner(ABC):
         """Takes on a checkpoint's weights, optimiser and generator."""
         self._model.load_state_dict(saved.weights)
         self._optimizer.load_state_dict(saved.optimizer)
-        self._best = saved.best
-        torch.set_rng_state(saved.rng)
+        self._best, self._rng = saved.best, saved.rng
 
 
 class VertexLearner(Learner):
@@ -94,18 +116,17 @@ class VertexLearner(Learner):
             self._task.start(targets[ids[0]])
         self._ids = [part.to(features.device) for part in ids]
         self._targets = [targets[part].to(features.device) for part in ids]
-        self._graphed = Gradients(self._loss, network, features)
+        # A CUDA graph would skip the Python of a user's own module.
+        self._gradients = Gradients(self._loss, network, features, run.settings["model"] != CUSTOM)
 
     def _outputs(self, features: Tensor) -> Tensor:
-        return self.network(features, self._hg)
+        rows = self.network(features, self._hg)
+        return check_width(rows, self.shape[0], len(self.run.class_names))
 
     def _loss(self) -> Tensor:
         self.network.train()
         rows = self._outputs(dropped(self._features, self.run.settings["input_dropout"]))
         return self._task.loss(rows[self._ids[0]], self._targets[0])
-
-    def _gradients(self) -> Tensor:
-        return self._graphed()
 
     @torch.no_grad()
     def evaluate(self) -> tuple[float | None, float | None]:

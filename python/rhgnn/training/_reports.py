@@ -4,13 +4,12 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from rhgnn._cli.errors import warn
-from rhgnn._cli.learner import Learner
-from rhgnn._cli.run import Run
-from rhgnn._cli.tasks import task_of
+from rhgnn.training._errors import option, warn
+from rhgnn.training._run import Run
+from rhgnn.training._tasks import task_of
 
 # By its key in JSON: a measure's name in text, and its format.
-_MEASURES = {
+MEASURES = {
     "accuracy": ("accuracy", ".2%"),
     "macro_f1": ("macro-F1", ".2%"),
     "micro_f1": ("micro-F1", ".2%"),
@@ -22,18 +21,18 @@ _MEASURES = {
 }
 
 # The settings that the data may decide, and what the introduction calls them.
-_PREPARATIONS = {"self_loops": "self-loops", "standardize": "standardised columns"}
+PREPARATIONS = {"self_loops": "self-loops", "standardize": "standardised columns"}
 
 
 def shown(measure: str, value: float) -> str:
-    return format(value, _MEASURES[measure][1])
+    return format(value, MEASURES[measure][1])
 
 
 def _named(measure: str, value: float) -> str:
-    return f"{_MEASURES[measure][0]} {shown(measure, value)}"
+    return f"{MEASURES[measure][0]} {shown(measure, value)}"
 
 
-def _scores(run: Run) -> dict[str, tuple[str, str, Any]]:
+def scores(run: Run) -> dict[str, tuple[str, str, Any]]:
     """The title, measure and value of each score, by its key in JSON. The value may be None."""
     task, details = task_of(run), run.test_details
     main, *others = task.measures
@@ -48,8 +47,8 @@ def _scores(run: Run) -> dict[str, tuple[str, str, Any]]:
 def result(run: Run) -> dict[str, Any]:
     return {
         **{name: run.settings[name] for name in ("task", "model", "seed")},
-        **{name: bool(run.settings[name]) for name in _PREPARATIONS},
-        **{key: value for key, (_, _, value) in _scores(run).items()},
+        **{name: bool(run.settings[name]) for name in PREPARATIONS},
+        **{key: value for key, (_, _, value) in scores(run).items()},
         "best_epoch": run.best_epoch,
         "epoch_ms": run.epoch_ms,
         "losses": run.losses,
@@ -57,25 +56,11 @@ def result(run: Run) -> dict[str, Any]:
     }
 
 
-def introduction(learner: Learner, source: object, grid: str) -> str:
-    run, (num_v, num_e), sizes = learner.run, learner.shape, learner.sizes
-    model, task = "{model}, {layers} layers of {hidden}".format(**run.settings), task_of(run)
-    if added := [text for name, text in _PREPARATIONS.items() if run.settings[name]]:
-        model += f", with {' and '.join(added)}"
-    place = grid and f", on a {grid} grid"
-    return (
-        f"{source}: {num_v:,} vertices, {num_e:,} hyperedges, "
-        f"{run.in_channels:,} features, {task.outputs.format(len(run.class_names))}\n"
-        f"{model}{place}; {sizes['train']:,} training, {sizes['val']:,} validation and "
-        f"{sizes['test']:,} test {task.items}"
-    )
-
-
 def headline(run: Run) -> str:
     task, chosen = task_of(run), "the last"
     main, test = task.measures[0], f"no test {task.items}"
     if run.val_score is not None:
-        chosen = f"best validation {_MEASURES[main][0]}, {shown(main, run.val_score)}"
+        chosen = f"best validation {MEASURES[main][0]}, {shown(main, run.val_score)}"
     if run.test_score is not None:
         test = f"test {_named(main, run.test_score)}"
     return f"{test} at epoch {run.best_epoch} ({chosen}); {run.epoch_ms:.1f} ms an epoch"
@@ -84,7 +69,7 @@ def headline(run: Run) -> str:
 def summary(run: Run) -> str:
     if not run.test_details:
         return headline(run)
-    _, *tested, _, (title, main, baseline) = _scores(run).values()
+    _, *tested, _, (title, main, baseline) = scores(run).values()
     others = ", ".join(_named(name, value) for _, name, value in tested if value is not None)
     return f"{headline(run)}\ntest {others}; {title} {_named(main, baseline)}"
 
@@ -92,8 +77,8 @@ def summary(run: Run) -> str:
 def averages(runs: Sequence[Run]) -> dict[str, Any]:
     """Each score's mean and sample standard deviation, over the runs that have it."""
     found = dict[str, float | None]()
-    for key in _scores(runs[0]):
-        known = [value for run in runs if (value := _scores(run)[key][2]) is not None]
+    for key in scores(runs[0]):
+        known = [value for run in runs if (value := scores(run)[key][2]) is not None]
         found[f"{key}_mean"] = statistics.fmean(known) if known else None
         found[f"{key}_std"] = statistics.stdev(known) if len(known) > 1 else None
     return found
@@ -101,7 +86,7 @@ def averages(runs: Sequence[Run]) -> dict[str, Any]:
 
 def summary_of_all(runs: Sequence[Run]) -> str:
     found, lines = averages(runs), [f"over {len(runs)} runs:"]
-    for key, (title, measure, _) in _scores(runs[0]).items():
+    for key, (title, measure, _) in scores(runs[0]).items():
         mean, deviation = found[f"{key}_mean"], found[f"{key}_std"]
         if deviation is not None:
             lines.append(f"  {title} {_named(measure, mean)} ± {shown(measure, deviation)}")
@@ -116,6 +101,6 @@ def warn_unless_learned(runs: Sequence[Run]) -> None:
     if ours is not None and baseline is not None and task.sign * (ours - baseline) <= 0:
         warn(
             f"the model's test {_named(main, ours)} does not beat the {shown(main, baseline)} of "
-            f"the baseline, {task.baseline}. Try more --epochs, another --model or --lr, "
-            "--standardize, or other features."
+            f"the baseline, {task.baseline}. Try more epochs, another model or learning rate, "
+            f"{option('standardize', True)}, or other features."
         )

@@ -1,55 +1,77 @@
 """The training loop, wherever the model runs, and its start from a checkpoint."""
 
-import argparse
 import math
 import sys
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
-from rhgnn._cli.checkpoint import Checkpoint
-from rhgnn._cli.errors import warn
-from rhgnn._cli.learner import Learner
-from rhgnn._cli.outputs import Destination
-from rhgnn._cli.reports import shown
-from rhgnn._cli.run import Run
-from rhgnn._cli.tasks import task_of
+from rhgnn.training._checkpoint import Checkpoint
+from rhgnn.training._errors import option, warn
+from rhgnn.training._learner import Learner
+from rhgnn.training._outputs import Destination
+from rhgnn.training._reports import shown
+from rhgnn.training._run import Run
+from rhgnn.training._settings import Settings
+from rhgnn.training._tasks import task_of
 
 # On other hardware, a near tie among many vertices may fall the other way.
 _ROUNDING = 1e-4
 
 
-def fit(learner: Learner, options: argparse.Namespace, destination: Destination | None) -> None:
-    """Carries the run on to ``--epochs``. The last of equally good validation epochs counts."""
+def fit(learner: Learner, settings: Settings, destination: Destination | None, keep: bool) -> None:
+    """Carries the run on to its end. ``keep`` remembers the best weights, as saving does."""
     from tqdm import tqdm  # here, so that `rhgnn doctor` runs with torch and NumPy alone
 
     run = learner.run
-    if options.patience and not learner.validates:
-        items = task_of(run).items
-        raise ValueError(f"--patience needs validation {items}, and the data's split has none")
     # The bar is seldom redrawn in a log, where every redraw is kept.
     done, interval = len(run.losses), 0.1 if sys.stderr.isatty() else 10.0
+    steps = epochs(learner, settings, destination, keep)
     with tqdm(
-        initial=done, total=max(done, options.epochs), unit="epoch",
-        mininterval=interval, disable=not learner.speaks,
+        initial=done, total=max(done, settings.epochs), unit="epoch",
+        mininterval=interval, disable=not (learner.speaks and settings.progress),
     ) as bar:  # fmt: skip
-        while not _is_over(run, options):
-            bar.set_postfix_str(_epoch(learner, run, keep=destination is not None), refresh=False)
+        for status in steps:
+            bar.set_postfix_str(status, refresh=False)
             bar.update()
-            epoch = len(run.losses)
-            # Saving after the first epoch finds a path that does not work before any is lost.
-            due = epoch == done + 1 or epoch % options.save_every == 0
-            if destination is not None and due and not _is_over(run, options):
-                learner.save(destination)
+
+
+def epochs(
+    learner: Learner, settings: Settings, destination: Destination | None, keep: bool
+) -> Iterator[str]:
+    """Trains an epoch for each item, which is its status. Several runs may be stepped in turn.
+
+    The last of equally good validation epochs counts.
+    """
+    if settings.patience and not learner.validates:
+        items = task_of(learner.run).items
+        cause = f"needs validation {items}, and the data's split has none"
+        raise ValueError(f"{option('patience')} {cause}. Choose one with {option('split')}.")
+    return _epochs(learner, settings, destination, keep or destination is not None)
+
+
+def _epochs(
+    learner: Learner, settings: Settings, destination: Destination | None, keep: bool
+) -> Iterator[str]:
+    run, first = learner.run, len(learner.run.losses) + 1
+    while not _is_over(run, settings):
+        with learner.drawing():
+            status = _epoch(learner, run, keep)
+        # Saving after the first epoch finds a path that does not work before any is lost.
+        due = len(run.losses) == first or len(run.losses) % settings.save_every == 0
+        if destination is not None and due and not _is_over(run, settings):
+            learner.save(destination)
+        yield status
     if not learner.validates:
         run.best_epoch = len(run.losses)
-        _record(learner, *learner.evaluate())
+        with learner.drawing():
+            _record(learner, *learner.evaluate())
     if destination is not None:
         learner.save(destination)
 
 
-def resume(learner: Learner, saved: Checkpoint, path: Path, trusted: bool) -> None:
+def resume(learner: Learner, saved: Checkpoint, settings: Settings) -> None:
     """Restores the learner, and scores the best epoch anew, so that later ones compare with it."""
-    run = saved.run
+    run, path, trusted = saved.run, settings.resume, settings.same_vertices
     recorded = run.val_score, run.test_score
     weights = saved.best or saved.weights
     learner.restore(saved._replace(weights=weights))
@@ -73,7 +95,7 @@ def resume(learner: Learner, saved: Checkpoint, path: Path, trusted: bool) -> No
                 f"cannot resume: {path} has format 1, which holds no split, and this split does "
                 "not give its accuracies, so trained vertices would probably be tested. Resume on "
                 f"its own data, sharded if at all with --seed {run.settings['seed']}, or pass "
-                "--same-vertices to go on regardless."
+                f"{option('same_vertices', True)} to go on regardless."
             )
     if run.split_is_lost:
         warn(
@@ -96,16 +118,16 @@ def _record(learner: Learner, val: float | None, test: float | None) -> None:
     run.test_details = {} if test is None else learner.details()
 
 
-def _is_over(run: Run, options: argparse.Namespace) -> bool:
+def _is_over(run: Run, settings: Settings) -> bool:
     epoch = len(run.losses)
-    if options.patience and run.val_score is not None:
+    if settings.patience and run.val_score is not None:
         # A resumed run may have gained its first validation vertices after some epochs.
         history = run.val_scores
         skipped = epoch - len(history)
         improved = skipped + history.index(history[run.best_epoch - skipped - 1]) + 1
-        if epoch - improved >= options.patience:
+        if epoch - improved >= settings.patience:
             return True
-    return epoch >= options.epochs
+    return epoch >= settings.epochs
 
 
 def _epoch(learner: Learner, run: Run, keep: bool) -> str:
@@ -133,5 +155,6 @@ def _check_finite(name: str, value: float, run: Run) -> None:
     if not math.isfinite(value):
         raise ValueError(
             f"the {name} became {value} in epoch {len(run.losses)}: "
-            "lower --lr, or add --batch-norm or --standardize"
+            f"lower {option('lr')}, or add {option('batch_norm', True)} or "
+            f"{option('standardize', True)}"
         )

@@ -1,0 +1,40 @@
+"""Where a model runs."""
+
+import torch
+from torch import Tensor, nn
+
+from rhgnn import Hypergraph
+from rhgnn._offload import offload
+from rhgnn.training._errors import UsageError, option
+from rhgnn.training._graphed import capturable
+from rhgnn.training._settings import Settings
+
+_MOST_DENSE_BYTES = 1 << 30
+
+
+def device_of(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).strip().splitlines()[0].split(". ")[0]
+        raise UsageError(f"{option('device', name)} cannot be used: {cause}") from error
+    return device
+
+
+def place(
+    network: nn.Module, features: Tensor, settings: Settings, hg: Hypergraph
+) -> tuple[nn.Module, Tensor]:
+    """The network, ready to run, and its features. Its output will be where they are."""
+    device = device_of(settings.device)
+    if settings.memory is None:
+        if not isinstance(settings.model, str):
+            # A user's own module may read the hypergraph's matrices, and expect dense features.
+            hg.to(device)
+            if features.numel() * features.element_size() <= _MOST_DENSE_BYTES:
+                features = features.to_dense()
+        return network.to(device), capturable(features.to(device))
+    try:
+        return offload(network, device, settings.memory), features
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{option('memory', settings.memory)}: {error}") from error

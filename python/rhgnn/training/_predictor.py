@@ -1,0 +1,158 @@
+"""A trained model, with what its training did to the data."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rhgnn import Dataset, Hypergraph
+from rhgnn._atomic import FilePath
+from rhgnn._data import FileError
+from rhgnn.training import _checkpoint
+from rhgnn.training._errors import UsageError
+from rhgnn.training._features import normalized
+from rhgnn.training._learner import own_generator
+from rhgnn.training._matching import matched_features
+from rhgnn.training._networks import build_network, draw_links, encoder_of, without_last_layer
+from rhgnn.training._outputs import check_output
+from rhgnn.training._placement import place
+from rhgnn.training._preparation import standardized, with_self_loops
+from rhgnn.training._run import Run
+from rhgnn.training._settings import CUSTOM, Settings, checked
+from rhgnn.training._source import JOINS, READING, Source
+from rhgnn.training._tables import Table
+from rhgnn.training._tasks import task_of
+from rhgnn.training._values import COUNT
+
+_HOW = ("device", "memory", "same_vertices")
+
+
+class Predictor:
+    """A trained model, which prepares any data as its training did. `rhgnn.load` returns one.
+
+    Each method takes data as `rhgnn.train` does, which need not be what was trained on. Feature
+    columns are matched by name, and so are the vertices of a model that had no features. The
+    keywords are ``device``, ``memory``, ``same_vertices`` and, with a path, those of `rhgnn.read`.
+
+    Attributes:
+        model: The torch module, with the best epoch's weights. Unlike the methods here, a direct
+            call of it adds no self-loops and scales no features.
+        task: What it predicts.
+    """
+
+    def __init__(self, run: Run, network: nn.Module) -> None:
+        self._run, self._network, self._task = run, network, task_of(run)
+        self.model, self.task = encoder_of(network), run.settings["task"]
+
+    def predict(self, data: Any, top: int = 1, **keywords: Any) -> Table:
+        """The table of ``rhgnn predict``: each vertex's name, and its class, labels or value.
+
+        ``top`` adds columns for the next likeliest classes or labels.
+        """
+        if self.task == "hyperedge":
+            raise UsageError("a model of hyperedges predicts with score(data, candidates)")
+        opened = self._open(data, keywords)
+        columns = self._task.columns(self._outputs(*opened), COUNT(top))
+        if all(name.isdecimal() and str(int(name)) == name for name in self._run.class_names):
+            columns |= {k: list(map(int, v)) for k, v in columns.items() if k.startswith("class")}
+        return Table({"vertex": opened[0].vertex_names, **columns})
+
+    def embed(self, data: Any, **keywords: Any) -> Tensor:
+        """What the last layer reads, with a row for each vertex."""
+        return self._outputs(*self._open(data, keywords), embeds=True)
+
+    def score(self, data: Any, candidates: Any, **keywords: Any) -> Tensor:
+        """The probability that each candidate is a hyperedge, by a model of that task.
+
+        ``candidates`` is a list of lists of the data's vertex names, or a hypergraph.
+        """
+        if self.task != "hyperedge":
+            raise UsageError(f"score needs a model of hyperedges, not of {self.task}: use predict")
+        data, source, how = self._open(data, keywords)
+        if not hasattr(candidates, "num_v"):
+            place = {str(name): v for v, name in enumerate(data.vertex_names)}
+            sets = (s.tolist() if isinstance(s, Tensor) else s for s in candidates)
+            try:
+                members = [{place[str(name)] for name in names} for names in sets]
+            except KeyError as error:
+                raise ValueError(
+                    f"a candidate has the vertex {error}, which the data lacks"
+                ) from None
+            for i in (i for i, each in enumerate(members) if len(each) < 2):
+                raise ValueError(f"candidates[{i}] has fewer than two vertices")
+            candidates = Hypergraph(len(data.vertex_names), list(map(list, members)), merge=False)
+        return self._outputs(data, source, how, candidates).double().sigmoid()
+
+    def export(self, path: FilePath) -> None:
+        """Writes the weights and the preparation of data, but no labels, split or optimiser."""
+        check_output("the file", Path(path), [], saves=True)
+        _checkpoint.export(Path(path), self._run, self._network.state_dict())
+
+    def _open(self, data: Any, keywords: Mapping[str, Any]) -> tuple[Dataset, Source, Any]:
+        for name in keywords.keys() - {*_HOW, *JOINS, *READING}:
+            raise TypeError(f"{name!r} is neither {', '.join(_HOW)} nor a keyword of rhgnn.read")
+        source, how = Source(data, keywords), {name: keywords.get(name) for name in _HOW}
+        return self._read(source, False, how["memory"]), source, how
+
+    def _read(self, source: Source, labelled: bool, memory: Any) -> Dataset:
+        source.follow(self._run)
+        return source.read(self.task, labelled, mmap=memory is not None)
+
+    @torch.no_grad()
+    def _outputs(
+        self, data: Dataset, source: Source, how: Mapping[str, Any], sets: Hypergraph | None = None,
+        embeds: bool = False,
+    ) -> Tensor:  # fmt: skip
+        """The rows of the vertices, or the logits of some sets."""
+        run, is_custom = self._run, self._run.settings["model"] == CUSTOM
+        given = {"device": str(next(self._network.parameters()).device), **checked(how)}
+        settings = Settings(model=self.model if is_custom else run.settings["model"], **given)
+        hg = with_self_loops(data.hypergraph, run.settings["self_loops"])
+        features, missing = matched_features(data, run, source, settings.same_vertices)
+        features = normalized(features) if run.settings["normalize"] else features
+        features = standardized(features, run.scaling, missing)
+        with own_generator():
+            # A new network draws what the run's first drew, and may lose its last layer.
+            network = self._network if is_custom else build_network(run)
+            network.load_state_dict(self._network.state_dict())
+            network = without_last_layer(network, run) if embeds else network
+            network, features = place(network, features, settings, hg)
+            draw_links(network, features, hg)
+            found = (
+                network.eval()(features, hg)
+                if sets is None
+                else network.eval()(features, hg, sets)[0]
+            )
+        found = found.cpu()
+        for i in (~found.isfinite()).nonzero()[:1, 0].tolist():
+            item = f"vertex {data.vertex_names[i]}" if sets is None else f"candidate {i + 1}"
+            raise ValueError(f"the result for {item} is not a finite number")
+        return found
+
+    def __repr__(self) -> str:
+        return f"Predictor({self._run.settings['model']}, {self.task})"
+
+
+def load(path: FilePath, model: Any = None) -> Predictor:
+    """Opens an exported model or a checkpoint, without running code from it.
+
+    Args:
+        path: From `Predictor.export`, or saved by `rhgnn.train`.
+        model: Your own module, or the function that makes it, if that is what was trained.
+
+    Example:
+        >>> rhgnn.load("model.rhgnn").predict(data)["class"]
+    """
+    run, weights = _checkpoint.read_model(Path(path))
+    if model is not None and run.settings["model"] != CUSTOM:
+        raise UsageError(f"{path} holds rhgnn's {run.settings['model']}: leave model= out")
+    with own_generator():
+        network = build_network(run, model)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())
+        raise FileError(path, f"has the weights of another model. {cause}") from None
+    return Predictor(run, network.eval())

@@ -1,0 +1,50 @@
+"""`rhgnn.train`."""
+
+from typing import Any
+
+from torch import nn
+
+from rhgnn.training._job import Job
+from rhgnn.training._reports import warn_unless_learned
+from rhgnn.training._result import Result, is_better
+from rhgnn.training._run import Run
+from rhgnn.training._source import JOINS, READING, Source
+
+
+def train(data: Any, model: Any = None, **settings: Any) -> Result:
+    """Trains a model with Adam, and tests it at its best validation epoch.
+
+    It gives the numbers of ``rhgnn train``, and leaves the data and torch's generator as they were.
+
+    Args:
+        data: A `Dataset`, a file's path, a name from `rhgnn.datasets`, a dhg data set, or a PyG
+            ``Data`` with a ``hyperedge_index``. To predict hyperedges, a hypergraph is enough.
+        model: A name such as ``"hgnn"`` (the default), a module, or a function that makes one from
+            ``()``, ``(in_channels, out_channels)`` or ``(in_channels, hidden, out_channels)``.
+            Yours is accelerated, and called as ``model(X, hg)``. If its second parameter is named
+            like ``hyperedge_index``, it gets PyG's index instead. Each run of a module starts from
+            the weights that it has, and it ends with the best run's. A function gives each seed
+            weights of its own.
+        **settings: Any of `rhgnn.training.Settings`, such as ``task``, ``runs``, ``epochs``,
+            ``patience``, ``lr``, ``device``, ``save`` and ``resume``. With a path, also the
+            keywords of `rhgnn.read`, such as ``labels`` and ``features``.
+
+    Example:
+        >>> result = rhgnn.train(data, model="unigcn", runs=10, patience=50)
+        >>> result.test, result.test.std, result.predict(data)["class"]
+    """
+    given = {k: v for k, v in settings.items() if k not in (*JOINS, *READING)}
+    job = Job(Source(data, settings), {"model": model, **given}, keeps=True)
+    runs, best = list[Run](), None
+    for learner in job.finished():
+        if best is None or is_better(learner.run, best[0]):
+            best = learner.run, learner.trained()
+        runs.append(learner.run)
+        del learner  # before the next run's is made
+    assert best is not None
+    warn_unless_learned(runs)
+    result = Result(runs, *best, job.settings)
+    if isinstance(model, nn.Module) and result.model is not model:
+        model.load_state_dict(result.model.state_dict())
+        result.model = model.eval()
+    return result
