@@ -15,7 +15,7 @@ from . import dropout
 from .session import local
 
 
-def install() -> None:
+def install(before_backward: Callable[[], None]) -> None:
     # These would read a lazy tensor, link to it, or edit what it has yet to read.
     torch_internals.before_functions(_settle)
     for owner, name in torch_internals.unseen_calls():
@@ -25,7 +25,7 @@ def install() -> None:
     torch_internals.with_each_context(_keep_scope_for_backward)
     _wrap(*torch_internals.PUSHING_SAVED_TENSOR_HOOKS, _keeping_scope)
     _wrap(torch.Tensor, "register_hook", _keeping_scope)
-    _wrap(*torch_internals.RUNNING_BACKWARD, _running_backward)
+    _wrap(*torch_internals.RUNNING_BACKWARD, _running_backward(before_backward))
 
 
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -42,6 +42,20 @@ def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
+def after(owner: type, name: str, action: Callable[[Any], None]) -> None:
+    """Has ``action`` called with the object, after each call of one of its methods."""
+    call = getattr(owner, name)
+
+    @functools.wraps(call)
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        call(self, *args, **kwargs)
+        if not torch.compiler.is_dynamo_compiling():
+            action(self)
+
+    torch_internals.never_compile(wrapper, with_callees=True)
+    setattr(owner, name, wrapper)
+
+
 def _settle() -> None:
     if (session := local.session) is not None and torch_internals.sees_calls(session):
         session.settle()
@@ -52,12 +66,17 @@ def _settling(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return call(*args, **kwargs)
 
 
-def _running_backward(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _running_backward(before: Callable[[], None]) -> Callable[..., Any]:
     """It writes to gradients, and runs code that belongs to the scope of its own forward pass."""
-    if (session := local.session) is not None:
-        session.settle()
-    with dropout.scoped(None):
-        return call(*args, **kwargs)
+
+    def around(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        before()
+        if (session := local.session) is not None:
+            session.settle()
+        with dropout.scoped(None):
+            return call(*args, **kwargs)
+
+    return around
 
 
 def _keep_scope_for_backward(context: Any) -> None:

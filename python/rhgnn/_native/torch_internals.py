@@ -386,7 +386,6 @@ def route_module_calls(route: Callable[[nn.Module], Callable[..., Any] | None]) 
     This is the slot that ``Module.compile`` fills, so ``__call__`` itself stays as it is. Under
     ``torch.compile`` nothing is asked.
     """
-    frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
     class Slot:
         def __get__(self, module: nn.Module | None, owner: type) -> Callable[..., Any] | None:
@@ -396,6 +395,18 @@ def route_module_calls(route: Callable[[nn.Module], Callable[..., Any] | None]) 
 
     never_compile(Slot.__get__)
     nn.Module._compiled_call_impl = Slot()  # type: ignore[assignment]
+
+
+def before_reading_functions(unwrap: Callable[[Any], Any]) -> None:
+    """Has TorchScript and fx read the closure and the code of ``unwrap(function)``."""
+
+    def patch(owner: Any, name: str) -> None:
+        usual = getattr(owner, name)
+        setattr(owner, name, lambda f, *args: usual(unwrap(getattr(f, "__func__", f)), *args))
+
+    patch(torch.fx._symbolic_trace, "_patch_function")
+    if hasattr(torch._jit_internal, "get_closure"):
+        patch(torch._jit_internal, "get_closure")
 
 
 def call_unrouted(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -493,6 +504,10 @@ def openmp_entry() -> int | None:
 
 
 # The compiler. Its public decorators import it, which takes seconds.
+
+
+# What compiles the frames that start now. It is None outside a call of compiled code.
+frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 
 def never_compile(function: Callable[..., Any], with_callees: bool = False) -> None:

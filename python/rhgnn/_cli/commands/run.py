@@ -25,6 +25,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--profile", action="store_true", help="at the end, say what was captured and what not")
     add("--torch-dropout", action="store_true", help="keep torch's dropout, and so its masks")
+    add("--no-replay", action="store_true", help="run every step afresh, and record none")
     add("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]")
 
 
@@ -42,7 +43,7 @@ def _run_script(options: argparse.Namespace) -> None:
     path = options.script[0]
     sys.argv[:] = options.script
     sys.path[0] = os.path.dirname(os.path.realpath(path))
-    rhgnn.install(dropout=not options.torch_dropout)
+    rhgnn.install(dropout=not options.torch_dropout, replay=not options.no_replay)
     with rhgnn.profile() if options.profile else contextlib.nullcontext() as report:
         try:
             _run_as_main(os.path.abspath(path))
