@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from torch import nn
 
-from . import routing
+from . import host, routing
 from .swap import swap_layers
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -39,15 +39,19 @@ def accelerate(model: Model, *, dropout: bool = True, replay: bool = True) -> Mo
 def install(*, dropout: bool = True, replay: bool = True) -> None:
     """Accelerates every model from its next call on, as :func:`rhgnn.accelerate` would.
 
-    ``%load_ext rhgnn`` does this in a notebook, and ``rhgnn run SCRIPT`` for a script.
+    Adam, AdamW, SGD and Adagrad also take torch's fused kernels, unless they were given ``fused``
+    or ``foreach``. ``%load_ext rhgnn`` does all this in a notebook, and ``rhgnn run SCRIPT`` for a
+    script.
 
     Args:
         dropout: ``False`` keeps torch's dropout, and so its masks for a given seed.
         replay: ``False`` runs every call afresh, and records none for replay.
     """
     routing.accelerate_all(routing.Accelerated(bool(dropout), replay=bool(replay)))
+    host.turn(True)
 
 
 def uninstall() -> None:
     """Undoes :func:`rhgnn.install`, except that dhg and PyG layers which have run stay rhgnn's."""
     routing.accelerate_all(None)
+    host.turn(False)

@@ -11,7 +11,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -59,6 +59,11 @@ def unwrapped(function: Any) -> Any:
     return function.__wrapped__ if is_wrapper else function
 
 
+def is_wrapper_frame(frame: FrameType) -> bool:
+    """Its globals are those of the user's module, and so do not tell."""
+    return frame.f_code.co_filename == _wrap.__code__.co_filename
+
+
 def _is_installed(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", "")
     return re.search(r"\b(site|dist)-packages\b", str(file)) is not None
@@ -70,11 +75,10 @@ def _may_compute(name: str, function: FunctionType) -> bool:
 
 
 def _wrap(function: FunctionType, route: Route) -> FunctionType:
-    compiler, internals = torch.compiler, torch_internals
+    internals = torch_internals
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        is_compiled = compiler.is_dynamo_compiling() or internals.frame_compiler() is not None
-        if is_compiled or not args or (call := route(args[0], function)) is None:
+        if internals.is_compiler_on() or not args or (call := route(args[0], function)) is None:
             return function(*args, **kwargs)
         return call(*args[1:], **kwargs)
 

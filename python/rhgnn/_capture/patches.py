@@ -1,7 +1,7 @@
 """What capture changes in torch, for the things that a ``TorchFunctionMode`` is not shown.
 
-Outside an accelerated model each patch only passes its call on, except for dropout's under
-``install``.
+Outside an accelerated model each patch only passes its call on, except for dropout's and the
+backward pass's under ``install``.
 """
 
 import functools
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._native import torch_internals
-from . import dropout
+from . import dropout, host, profile, timing
 from .session import local
 
 
@@ -26,14 +26,17 @@ def install(before_backward: Callable[[], None]) -> None:
     _wrap(*torch_internals.PUSHING_SAVED_TENSOR_HOOKS, _keeping_scope)
     _wrap(torch.Tensor, "register_hook", _keeping_scope)
     _wrap(*torch_internals.RUNNING_BACKWARD, _running_backward(before_backward))
+    _wrap(*torch_internals.RUNNING_BACKWARD, host.run_backward, lambda: host.is_on)
+    _wrap(*torch_internals.RUNNING_BACKWARD, timing.run_backward, lambda: profile.active)
 
 
-def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+def _wrap(owner: Any, name: str, around: Callable[..., Any], when: Any = None) -> None:
+    """The patch applies inside an accelerated model, or else whenever ``when()`` is true."""
     call = getattr(owner, name)
 
     @functools.wraps(call)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or dropout.scope.is_ours is None:
+        if torch.compiler.is_compiling() or (not when() if when else dropout.scope.is_ours is None):
             return call(*args, **kwargs)
         return around(call, *args, **kwargs)
 

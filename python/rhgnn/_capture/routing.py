@@ -22,6 +22,7 @@ from .dropout import scope, scoped
 from .lazy import make_real
 from .session import Habits, Session, local
 from .swap import as_it_was, let_pyg_explain, swap_layers
+from .timing import TimedSession
 
 _MARK = "_rhgnn_accelerated"
 # An index is captured from its second use, so so many calls show whether anything will be.
@@ -86,6 +87,7 @@ class _MethodCall(contextlib.ExitStack):
             session.retire("the method is a loop, whose steps are accelerated one by one")
             self.enter_context(session.suspended())
         _local.is_inside, _local.method_call = False, None
+        profile.clocks.own.switch(None)
 
 
 class _Local(threading.local):
@@ -183,7 +185,14 @@ def _route(module: nn.Module, method: Method = None) -> Callable[..., Any] | Non
         return functools.partial(_call_inner, module, None) if is_special else None
     if settings is None or (settings is _everything and _is_torchs_layer(module)):
         return None
-    return functools.partial(_call, module, method, settings)
+    return functools.partial(_call_timed if profile.active else _call, module, method, settings)
+
+
+def _call_timed(module: nn.Module, method: Method, /, *args: Any, **kwargs: Any) -> Any:
+    history = _histories.get(id(module), {}).get(method)
+    is_step = method is None or not (history.is_loop if history else _is_being_built(module))
+    with profile.calling(module) if is_step else contextlib.nullcontext():
+        return _call(module, method, *args, **kwargs)
 
 
 def _route_method(owner: Any, method: FunctionType) -> Callable[..., Any] | None:
@@ -315,7 +324,8 @@ def _watch(
     global _sees_compiled_code
     _sees_compiled_code = _sees_compiled_code or torch_internals.before_compiled_code(_retire)
     hypergraphs.watch()
-    session = Session(history.habits, history.losses.setdefault(signature, {}))
+    kind = TimedSession if profile.active else Session
+    session = kind(history.habits, history.losses.setdefault(signature, {}))
 
     def forward() -> Any:
         if (method_call := _local.method_call) is None:

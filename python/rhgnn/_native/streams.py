@@ -28,6 +28,12 @@ def is_capturing_anywhere() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
+def finish() -> None:
+    """Waits for the current stream, unless CUDA is unused or a graph is being captured."""
+    if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.current_stream().record_event().synchronize()
+
+
 def hold(tensor: Tensor) -> None:
     """Keeps a tensor's memory, once it is freed, until the current stream has done with it.
 

@@ -161,6 +161,14 @@ def in_backward() -> bool:
 retains_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
+# Each thread numbers the nodes that it makes.
+next_sequence_number = torch._C._autograd._get_sequence_nr
+
+
+def sequence_number(node: Any) -> int:
+    return node._sequence_nr()
+
+
 def direct_apply(function: Any) -> Callable[..., Any]:
     """An ``autograd.Function``'s ``apply``, without the checks that serve ``torch.func``."""
     return super(torch.autograd.Function, function).apply
@@ -472,7 +480,34 @@ def share_state(module: nn.Module, original: nn.Module) -> None:
     vars(module).update({name: vars(original)[name] for name in shared})
 
 
+# Optimisers
+
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")
+
+
+@functools.cache
+def fused_update(name: str, device_type: str) -> Callable[..., None] | None:
+    """An optimiser's fused kernel, if torch has it for the CPU or the GPU in question."""
+    op, key = f"_fused_{name}_", {"cpu": "CPU", "cuda": "CUDA"}.get(device_type)
+    exists = key and torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{op}", key)
+    return getattr(torch, op) if exists else None
+
+
+def count_step(steps: list[Tensor]) -> None:
+    """Adds 1 to each. On the CPU, a plain number would be made a tensor anew for each."""
+    if steps[0].is_cpu:
+        torch._foreach_add_(steps, _ONE, alpha=1)
+    else:
+        torch._foreach_add_(steps, 1)
+
+
 # Threads and streams
+
+
+def count_gpus_in_use() -> int:
+    """On how many GPUs this process has a context. Asking makes none."""
+    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    return sum(torch._C._cuda_hasPrimaryContext(index) for index in range(count))
 
 
 def cuda_stream(device: torch.device) -> int:
@@ -510,6 +545,11 @@ def openmp_entry() -> int | None:
 frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 
+def is_compiler_on() -> bool:
+    """Whether the compiler is tracing the caller, or would compile what it calls."""
+    return torch.compiler.is_dynamo_compiling() or frame_compiler() is not None
+
+
 def never_compile(function: Callable[..., Any], with_callees: bool = False) -> None:
     """The compiler does not start a graph at this function, nor perhaps at those that it calls."""
     frames: Any = torch._C._dynamo.eval_frame
@@ -532,6 +572,9 @@ def before_compiled_code(action: Callable[[], None]) -> bool:
     never_compile(choose, with_callees=True)
     frames._callback_from_stance = choose
     return True
+
+
+never_compile(is_compiler_on)
 
 
 def run_while_tracing(function: Callable[P, T]) -> Callable[P, T]:
