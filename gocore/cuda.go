@@ -27,12 +27,16 @@ type (
 	DeviceScratch = cuda.Scratch
 	// DeviceHop is a hop's CSR arrays on a device.
 	DeviceHop = cuda.HopLists
+	// DeviceSplit is CSR rows on a device, and how the long ones are cut.
+	DeviceSplit = cuda.Split
 	// DevicePairs is each incidence's two ends on a device.
 	DevicePairs = cuda.Pairs
 	// DeviceHeads is the weights and the mask of a hop with heads.
 	DeviceHeads = cuda.Heads
 	// DeviceIntegers is a vector of ids, or of the bits of floats, on a device.
 	DeviceIntegers = cuda.Integers
+	// DeviceCompared is a dense matrix on a device, and the result of its comparison.
+	DeviceCompared = cuda.Compared
 	// DeviceEpilogue is an Epilogue on a device.
 	DeviceEpilogue = cuda.Epilogue
 )
@@ -47,6 +51,15 @@ var (
 // OpenDevice loads the CUDA driver at path, and the kernels on one of its devices.
 func OpenDevice(path string, ordinal int) (*Device, error) { return cuda.Open(path, ordinal) }
 
+// Pieces is the Pieces of a DeviceSplit of so many entries. They are those of a hop of g or, if g is
+// nil, of rows whose lengths the host does not know.
+func Pieces(d *Device, g *Graph, toEdges bool, entries int) int {
+	if g == nil {
+		return cuda.PiecesOf(entries, entries, d.Piece)
+	}
+	return cuda.PiecesOf(entries, g.Side(toEdges).Longest(), d.Piece)
+}
+
 // TableKind says what a Table holds.
 type TableKind int
 
@@ -55,7 +68,6 @@ type TableKind int
 //rhgnn:abi TableKind Table
 const (
 	PlanTable  TableKind = iota // the map of a code
-	CutsTable                   // the pieces of the long rows of a code's one hop
 	ListsTable                  // the CSR arrays and the scales, from which every code runs with no plan
 )
 
@@ -63,24 +75,23 @@ const (
 func (g *Graph) Table(team Team, d *Device, kind TableKind, c Code, width int) (*Table, error) {
 	switch kind {
 	case PlanTable:
-		p, err := g.gpuProgram(team, d, c, d.Target(g.Graph, d.Processors, width))
+		on := d.Target(g.Graph, d.Processors, width)
+		p, err := g.gpuProgram(team, d, c, on)
 		if err != nil {
 			return nil, err
 		}
-		return d.Plan(p, width, c.strategy())
-	case CutsTable:
-		return d.Cuts(g.Side(c.hops() == plan.ToEdges)), nil
+		return d.Plan(p, on, width, c.strategy())
 	case ListsTable:
-		return g.lists(), nil
+		return g.lists(d), nil
 	}
 	return nil, fmt.Errorf("there is no table of kind %d", kind)
 }
 
 // lists orders the parts of the scales as a Code orders their bits.
-func (g *Graph) lists() *Table {
+func (g *Graph) lists(d *Device) *Table {
 	memory.Need("scaling the aggregation", 24*g.NumV()+16*g.NumE())
 	degrees := g.Degrees(g.weights)
-	t := cuda.Lists(g.Graph,
+	t := d.Lists(g.Graph,
 		[][]float64{vertexScale(inverseDegree, degrees), vertexScale(inverseRoot, degrees)},
 		[][]float64{g.weights, g.edgeScale(edgeMean, degrees), g.edgeScale(edgeUni, degrees)})
 	t.NoRoots = checkRoots(degrees)

@@ -13,8 +13,19 @@ type DevicePass struct {
 	// The tables of the two maps, each nil if its map changes nothing, and the lists that leave
 	// isolated vertices out of a gradient, which may be nil too.
 	BeforeTable, AfterTable, Lists *Table
+	// ReadsGradient says that a backward pass's AfterTable does, as the function of that name chose.
+	ReadsGradient bool
 	// Factors multiplies the bias, vertex by vertex, if it is not 0.
 	Factors Address
+}
+
+// ReadsGradient reports whether the backward map c should read the output's gradient where it is, and
+// apply the mask as it does. The gradient is otherwise gated first, into rows for the active vertices.
+func ReadsGradient(d *Device, s LayerSpec, c Code) bool {
+	if !s.ReLU && s.Rate == 0 {
+		return true
+	}
+	return c.strategy() != plan.Plain && d.ReadsMask(float64(s.Incidences)/float64(s.Active), s.OutWidth)
 }
 
 // Workspace is all that the pass needs besides the factors of torch's products.
@@ -23,7 +34,7 @@ func (p *DevicePass) Workspace() Workspace {
 	w := Workspace{Scratch: max(MapScratch(p.BeforeTable, p.Before, s.InWidth), MapScratch(p.AfterTable, p.After, s.OutWidth))}
 	if !p.IsForward() {
 		w.Scratch = max(w.Scratch, cuda.GateScratch(s.Vertices, s.OutWidth))
-		if p.AfterTable != nil {
+		if p.AfterTable != nil && !p.ReadsGradient {
 			w.Gated = s.Active * s.OutWidth
 		}
 	}
@@ -32,8 +43,11 @@ func (p *DevicePass) Workspace() Workspace {
 
 // MapScratch is the scratch that MapOnDevice needs. The table may be nil.
 func MapScratch(t *Table, c Code, width int) int {
-	if t == nil || t.IsLists() && c.hops() != plan.Both {
+	switch {
+	case t == nil:
 		return 0
+	case t.IsLists():
+		return t.ListsScratch(c.hops(), width)
 	}
 	return t.ScratchFor(width)
 }
@@ -71,11 +85,23 @@ func (p *DevicePass) OutputSide(s Stream, product, out Address, scratch DeviceSc
 func (p *DevicePass) OutputSideBack(s Stream, grad, mask, gated, product, biasGrad Address, scratch DeviceScratch) error {
 	if p.AfterTable == nil {
 		gated = product
+	} else if p.ReadsGradient {
+		gated = 0
 	}
 	width := p.Spec.OutWidth
 	e, rows := DeviceEpilogue{Mask: mask, Factors: p.Factors, Dropout: Dropout{Rate: p.Spec.Rate}}, floats(gated, p.Spec.Active, width)
-	if err := s.Gate(floats(grad, p.Spec.Vertices, width), rows, p.Lists, e, biasGrad, scratch); err != nil || p.AfterTable == nil {
-		return err
+	given, result := floats(grad, p.Spec.Vertices, width), floats(product, p.Rows, width)
+	// With no rows to write, the gate only sums the bias's gradient.
+	if !p.ReadsGradient || biasGrad != 0 {
+		if err := s.Gate(given, rows, p.Lists, e, biasGrad, scratch); err != nil || p.AfterTable == nil {
+			return err
+		}
 	}
-	return MapOnDevice(s, p.AfterTable, p.After, rows, floats(product, p.Rows, width), scratch, DeviceEpilogue{})
+	switch {
+	case !p.ReadsGradient:
+		given = rows
+	case mask != 0:
+		return s.GatherGated(p.AfterTable, given, result, scratch, e)
+	}
+	return MapOnDevice(s, p.AfterTable, p.After, given, result, scratch, DeviceEpilogue{})
 }

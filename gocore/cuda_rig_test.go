@@ -74,8 +74,8 @@ func onAwkwardShapes(t *testing.T, test func(*rapid.T, *rig)) {
 		}
 		device := devices[pick(0, 1)]
 		for name, value := range map[string]int{
-			"byWarp": pick(0, 1), "leastPiece": pick(4, 16), "longRow": pick(3, 128), "groupRow": pick(0, 256), "stageCost": pick(0, 40000),
-			"segmentPiece": pick(1, 5, 32),
+			"byWarp": pick(0, 1), "leastPiece": pick(4, 16), "longRow": pick(3, 128), "leastBlock": pick(16, 512), "stageCost": pick(0, 40000),
+			"piece": pick(1, 5, 32), "shortRow": pick(0, 8, 1000), "blockShare": pick(0, 50),
 		} {
 			_, err := device.Tune(name, value)
 			require.NoError(t, err)

@@ -54,7 +54,8 @@ func (r *rig) mapped(c Code, planned *Table, x Matrix[float32], e DeviceEpilogue
 		return r.gather(planned, x, e)
 	}
 	out, read := r.output(planned.Out)
-	r.run(MapLists(r.Stream, r.table(ListsTable, 0), c, r.input(x), out, r.scratch(r.g.NumE()*r.width), e))
+	lists := r.table(ListsTable, 0)
+	r.run(MapLists(r.Stream, lists, c, r.input(x), out, r.scratch(MapScratch(lists, c, r.width)), e))
 	return read()
 }
 
@@ -205,17 +206,17 @@ func (r *rig) headLists(toEdges bool) (hop DeviceHop, pairs DevicePairs, senders
 		}
 	}
 	put := func(ids []int32) Address { return standin.Copy(r.Driver, ids, r.skip) }
-	hop = DeviceHop{Offsets: put(offsets), Senders: put(h.Idx), Places: put(h.Places)}
-	if r.random.IntN(4) > 0 {
-		hop.Cuts = r.table(CutsTable, map[bool]Code{true: Code(plan.ToEdges), false: Code(plan.ToVertices)}[toEdges])
-		hop.Scratch = r.scratch(hop.Cuts.Scratch * r.width)
+	hop = DeviceHop{Senders: put(h.Idx), Split: DeviceSplit{Offsets: put(offsets), Places: put(h.Places), Owners: put(to), Piece: r.Piece}}
+	if way := r.random.IntN(4); way > 0 {
+		hop.Pieces = Pieces(r.Device, []*Graph{r.g, nil}[way%2], toEdges, count)
+		hop.Scratch = r.scratch(hop.Pieces * r.width)
 	}
 	return hop, DevicePairs{Senders: put(from), Receivers: put(to), Count: count}, r.g.hop(!toEdges).Rows(), h.Rows()
 }
 
 func TestStandinRunsHopsWithHeads(t *testing.T) {
 	onAwkwardShapes(t, func(_ *rapid.T, r *rig) {
-		r.kind = cuda.Float32
+		kind := r.kind
 		toEdges, k, h := r.flip(), r.g.Incidences(), DeviceHeads{Count: 1 + r.random.IntN(5)}
 		for r.width%h.Count != 0 {
 			h.Count--
@@ -229,21 +230,22 @@ func TestStandinRunsHopsWithHeads(t *testing.T) {
 		spoiled, sign, firsts := x, float32(1-2*r.random.IntN(2)), DeviceMatrix{}
 		spoiled.Data = r.spoil(slices.Clone(x.Data))
 		onlyFirst, chosen := r.flip(), make([]uint16, r.words(k))
-		if onlyFirst {
+		given := r.input(spoiled)
+		if r.kind = cuda.Float32; onlyFirst {
 			firsts, _ = r.output(receivers)
 		}
 		SegmentMax(host, r.g, toEdges, sign, onlyFirst, weights, spoiled, want, chosen)
 		var got []uint16
 		got, h.Chosen = standin.Alloc[uint16](r.Driver, len(chosen), r.skip)
 		out, read := r.output(receivers)
-		r.run(r.SegmentMax(hop, pairs, r.input(spoiled), out, h, sign, firsts.Address))
+		r.run(r.SegmentMax(hop, pairs, given, out, h, sign, firsts.Address))
 		r.near(want.Data, read(), r.kind)
 		require.True(r, slices.Equal(chosen, got), "the chosen messages")
 
 		if weights.Data != nil && r.flip() {
 			chosen, h.Chosen = nil, 0
 		}
-		h.Strict = r.flip()
+		h.Strict, r.kind = r.flip(), kind
 		SegmentSum(host, r.g, toEdges, chosen, weights, x, want)
 		out, read = r.output(receivers)
 		r.run(r.SegmentSum(hop, r.input(x), out, h))
@@ -257,7 +259,7 @@ func TestStandinRunsHopsWithHeads(t *testing.T) {
 		}
 		products, address := standin.Alloc[float32](r.Driver, len(dots.Data), r.skip)
 		r.run(r.PairDots(pairs, r.input(x), r.input(y), h, address))
-		r.near(dots.Data, products, r.kind)
+		r.near(dots.Data, products, cuda.Float32)
 	})
 }
 
@@ -313,10 +315,12 @@ func TestStandinGivesTheSameBitsInAnyOrder(t *testing.T) {
 	x := r.matrix(200)
 	for strategy := range plan.Auto + 1 {
 		var results [][]float32
-		for form := range 3 {
-			r.skip = form / 2
-			r.Reset(form == 1)
+		for form := range 5 {
+			r.skip = form / 2 % 2
+			r.Reset(form%2 == 1)
 			_, err := r.Tune("byWarp", form%2)
+			require.NoError(t, err)
+			_, err = r.Tune("shortRow", form/3*1000)
 			require.NoError(t, err)
 			c := withStrategy(hgnn, strategy)
 			table := r.table(PlanTable, c)
@@ -324,8 +328,9 @@ func TestStandinGivesTheSameBitsInAnyOrder(t *testing.T) {
 			assert.True(t, strategy == plan.Plain || r.Count("shared_bytes") > 0, "use of the level-1 cache")
 			r.near(r.onHost(c, 0, x, 200, nil), results[form], cuda.Float32)
 		}
-		assert.Equal(t, results[0], results[1])
-		assert.Equal(t, results[0], results[2])
+		for _, result := range results[1:] {
+			assert.Equal(t, results[0], result)
+		}
 	}
 }
 

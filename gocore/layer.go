@@ -72,6 +72,14 @@ func (s LayerSpec) Place() int {
 	return int(placement.Choose(costs, shape))
 }
 
+// MostEntries is how many elements of a dense input on a GPU may be other than zero, if it is to
+// be multiplied as a sparse matrix. It is 0 if that never pays.
+func (s LayerSpec) MostEntries() int {
+	shape := s.shape()
+	shape.Demand = placement.WeightGradient
+	return int(placement.MostEntries(cuda.Costs, shape))
+}
+
 // Place chooses the place of a product that Layer makes, which skips the zeros of x.
 func Place[T Float](m Machine, g *Graph, s LayerSpec, x Matrix[T]) int {
 	e := Epilogue[T]{ReLU: s.ReLU, Dropout: Dropout{Rate: s.Rate}}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"rhgnn/gocore/internal/cuda"
 	"rhgnn/gocore/internal/memory"
 )
 
@@ -28,7 +29,7 @@ func TestCallsBeyondAnRlimitAreRefused(t *testing.T) {
 		"merge":     func() { Merge(zeros, nil, nil, 0) },
 		"replay":    func() { Replay(zeros, nil, nil, nil) },
 		"plan":      func() { must(Prepare[float32](Machine{}, g, 3, 1)) },
-		"table":     func() { g.lists() },
+		"table":     func() { g.lists(&Device{Tuning: cuda.DefaultTuning}) },
 		"partition": func() { g.BoundedPartition(Team{}, nil, nil) },
 		"sample":    func() { must(g.Sample(zeros, nil, 0)) },
 		"links":     func() { must(g.Link([]int32{0, 1}, 0)) },

@@ -1,4 +1,4 @@
-// The epilogue alone, and its gradient.
+// The epilogue alone, its gradient, and dropout on the entries of a sparse matrix.
 #include "epilogue.h"
 
 typedef struct {
@@ -15,6 +15,23 @@ KERNEL(activate, Activate) {
     if (row >= a.rows) return;
     Quad x = p.count > 0 ? load(a.format, a.in, (u64)row * a.width + p.column, p.count) : zeros();
     finish(a.epilogue, a.format, a.out, row, a.width, p, a.lanes, x, 0);
+}
+
+typedef struct {
+    const u32 *row, *column;  // of each entry
+    const float *in;
+    float *out;
+    Seed seed;
+    float scale;
+    u32 threshold, count, unused;
+} DropEntries;
+
+// Drops the entries that `activate` would drop from the dense matrix.
+KERNEL(drop_entries, DropEntries) {
+    const u32 k = blockIdx.x * THREADS + threadIdx.x;
+    if (k >= a.count) return;
+    const int is_dropped = draw(row_keys(a.seed, a.row[k]), a.column[k]) < a.threshold;
+    a.out[k] = is_dropped ? 0 : a.in[k] * a.scale;
 }
 
 // Any pointer but `grad` may be null.

@@ -2,7 +2,8 @@
 //
 //     for each row: target = sum(value * source for the row's entries)
 //
-// Entries are added in order, in float32, by the one group that owns the row.
+// Entries are added in order, in float32, by the one group that owns the row. A kernel that is `masked`
+// reads a gradient, and takes as 0 each element of the input whose bit in `in_mask` is clear.
 #include "epilogue.h"
 #include "program.h"
 
@@ -12,22 +13,56 @@ typedef struct {
     const void *in;
     void *out;
     Quad *scratch;
+    const u16 *in_mask;
     u32 width, quads;  // quads is a row of scratch
 } Gather;
 
-// A lane's view of a matrix: its quad of row s is `stride` × s bytes past `first`.
-typedef struct { const char *first; u32 stride; int count; } Column;
+// A lane's view of a matrix: its quad of row s is `stride` × s bytes past `first`. If it is
+// masked, its four bits are likewise `mask_stride` × s bytes past `mask`, from bit `shift` on.
+typedef struct { const char *first; u32 stride; int count, masked; const char *mask; u32 mask_stride, shift; } Column;
+
+// A lane outside the matrix reads the first columns, so that the loops need no test for it.
+INLINE Column input_of(u32 format, int masked, Gather a, Place p) {
+    const u32 column = p.count > 0 ? p.column : 0, size = (format & TYPE) == F32 ? 4 : 2;
+    const Column in = {
+        (const char *)a.in + size * column, size * a.width, (int)(a.width - column),
+        masked, masked ? (const char *)(a.in_mask + column / 16) : 0, (a.width + 15) / 16 * 2, column % 16,
+    };
+    return in;
+}
+
+INLINE Column scratch_of(Gather a, Place p) {
+    const Column scratch = {(const char *)(a.scratch + (p.count > 0 ? p.column / 4 : 0)), 16 * a.quads, 4, 0};
+    return scratch;
+}
+
+INLINE Quad fetch_row(u32 format, Column from, u32 row) {
+    return fetch(format, row_address(from.first, row, from.stride), 0, from.count);
+}
+
+INLINE u32 fetch_mask(Column from, u32 row) {
+    return *(const u16 *)row_address(from.mask, row, from.mask_stride);
+}
+
+INLINE Quad passed(Column from, u32 word, Quad x) {
+    UNROLL for (int i = 0; i < 4; i++) x.at[i] = word >> from.shift >> i & 1 ? x.at[i] : 0;
+    return x;
+}
 
 // Adds the first `count` entries, with all their loads in flight at once. `most` is a constant.
 INLINE Quad add_batch(u32 format, Quad sum, Column from, const Entry *entry, int most, int count) {
     Quad term[BATCH];
+    u32 word[BATCH];
     UNROLL for (int i = 0; i < most; i++) {
-        term[i] = zeros();
+        term[i] = zeros(), word[i] = 0;
         if (i >= count) continue;
-        term[i] = fetch(format, row_address(from.first, entry[i].source, from.stride), 0, from.count);
+        term[i] = fetch_row(format, from, entry[i].source);
+        if (from.masked) word[i] = fetch_mask(from, entry[i].source);
     }
     UNROLL for (int i = 0; i < most; i++) {
-        if (i < count) sum = add(sum, __uint_as_float(entry[i].value), widen(format, term[i]));
+        if (i >= count) continue;
+        const Quad x = widen(format, term[i]);
+        sum = add(sum, __uint_as_float(entry[i].value), from.masked ? passed(from, word[i], x) : x);
     }
     return sum;
 }
@@ -80,60 +115,115 @@ INLINE Quad add_entries(u32 format, int by_warp, Quad sum, Column from, const En
 }
 
 // Sums a row's entries in device memory.
-INLINE Quad sum_far(u32 format, int by_warp, Gather a, u32 lanes, Row row) {
-    const Place p = locate(lanes, a.width);
-    // A lane outside the matrix sums the first columns, so that the loops need no test for it.
-    const u32 column = p.count > 0 ? p.column : 0, size = (format & TYPE) == F32 ? 4 : 2;
-    const Column in = {(const char *)a.in + size * column, size * a.width, (int)(a.width - column)};
+INLINE Quad sum_far(u32 format, int by_warp, int masked, Gather a, u32 lanes, Row row) {
+    const Column in = input_of(format, masked, a, locate(lanes, a.width));
     const Quad sum = add_entries(format, by_warp, zeros(), in, a.stage.entries + row.begin,
                                  row.scratch - row.begin);
     if (row.scratch == row.shared) return sum;
-    const Place again = locate(lanes, a.width);
-    const Quad *first = a.scratch + (again.count > 0 ? again.column / 4 : 0);
-    const Column scratch = {(const char *)first, 16 * a.quads, 4};
-    return add_entries(F32 | WHOLE, by_warp, sum, scratch, a.stage.entries + row.scratch,
-                       row.shared - row.scratch);
+    return add_entries(F32 | WHOLE, by_warp, sum, scratch_of(a, locate(lanes, a.width)),
+                       a.stage.entries + row.scratch, row.shared - row.scratch);
 }
 
-// With `by_warp`, a group is a whole warp.
-INLINE void gather(u32 format, int by_warp, Gather a) {
+// Every lane of the group must call this.
+INLINE void put(u32 format, Gather a, Quad *cache, u32 lanes, u32 target, Quad sum, int empty) {
+    const Place p = locate(lanes, a.width);
+    if (target >= a.stage.scratch_end) {
+        finish(a.epilogue, format, a.out, target - a.stage.scratch_end, a.width, p, lanes, sum, empty);
+    } else if (target < a.stage.shared_end) {
+        cache[target * lanes + p.lane] = sum;
+    } else if (p.count > 0) {
+        a.scratch[(u64)(target - a.stage.shared_end) * a.quads + p.column / 4] = sum;
+    }
+}
+
+// The groups take a phase's rows in turn.
+INLINE void sum_rows(u32 format, int by_warp, int masked, Gather a, Quad *cache, u32 phase) {
+    const Stage s = a.stage;
+    const u32 lanes = by_warp ? 32 : s.lanes, rows_end = s.phases[phase + 1];
+    const Place start = locate(lanes, a.width);
+    ROLLED for (u32 r = s.phases[phase] + start.group; r < rows_end; r += start.groups) {
+        const Row row = s.rows[r];
+        const u32 end = s.rows[r + 1].begin;
+        Quad sum = sum_far(format, by_warp, masked, a, lanes, row);
+        const Place p = locate(lanes, a.width);
+        ROLLED for (u32 k = row.shared; k < end; k++) {
+            const Entry entry = s.entries[k];
+            sum = add(sum, __uint_as_float(entry.value), cache[entry.source * lanes + p.lane]);
+        }
+        put(format, a, cache, lanes, row.target, sum, row.begin == end);
+    }
+}
+
+// Loads the rows of the first `count` steps, all in flight at once. Steps past those are read but not
+// used, so the table ends with some to spare.
+INLINE void load_steps(u32 format, int masked, Gather a, const Quad *cache, const Step *steps, u32 count,
+                       Quad *term) {
+    const Place p = locate(a.stage.lanes, a.width);
+    const Column in = input_of(format, masked, a, p), scratch = scratch_of(a, p);
+    Step step[BATCH];
+    u32 word[BATCH];
+    UNROLL for (u32 i = 0; i < BATCH; i++) step[i] = steps[i];
+    UNROLL for (u32 i = 0; i < BATCH; i++) {
+        if (i >= count) step[i].memory = NOWHERE;
+        const u32 source = step[i].source, memory = step[i].memory;
+        term[i] = zeros(), word[i] = 0xFFFF;
+        if (memory == IN_INPUT) term[i] = fetch_row(format, in, source);
+        if (memory == IN_INPUT && masked) word[i] = fetch_mask(in, source);
+        if (memory == IN_SCRATCH) term[i] = fetch_row(F32 | WHOLE, scratch, source);
+        if (memory == IN_SHARED) term[i] = cache[source * a.stage.lanes + p.lane];
+    }
+    UNROLL for (u32 i = 0; i < BATCH; i++) {
+        if (step[i].memory == IN_INPUT) term[i] = widen(format, term[i]);
+        if (masked) term[i] = passed(in, word[i], term[i]);
+    }
+}
+
+// Each group takes one run of a phase. The sums have the bits that `sum_rows` gives.
+INLINE void sum_run(u32 format, int masked, Gather a, Quad *cache, u32 phase) {
+    const Stage s = a.stage;
+    const u32 run = s.phases[phase] + locate(s.lanes, a.width).group;
+    if (run >= s.phases[phase + 1]) return;
+    Quad sum = zeros();
+    ROLLED for (u32 k = s.runs[run], end = s.runs[run + 1]; k < end;) {
+        Quad term[BATCH];
+        load_steps(format, masked, a, cache, s.steps + k, end - k, term);
+        // The terms move up, so that there is one copy of the epilogue. The steps come from the cache.
+        ROLLED for (const u32 stop = end - k < BATCH ? end : k + BATCH; k < stop; k++) {
+            const Step step = s.steps[k];
+            sum = add(sum, __uint_as_float(step.value), term[0]);
+            UNROLL for (int i = 1; i < BATCH; i++) term[i - 1] = term[i];
+            if (step.target == GOES_ON) continue;
+            put(format, a, cache, s.lanes, step.target, sum, step.memory == NOWHERE);
+            sum = zeros();
+        }
+    }
+}
+
+// How a stage's entries are read. With BY_WARP, a group is a whole warp.
+enum { BY_LANE, BY_WARP, FLAT };
+
+INLINE void gather(u32 format, int form, int masked, Gather a) {
     // The level-1 cache: the block's partial sums and pieces, and the rows that it reads most.
     SHARED(Quad, cache);
-    const Stage s = a.stage;
-    const u32 lanes = by_warp ? 32 : s.lanes, part = blockIdx.x;
-    for (u32 phase = s.tasks[part];;) {
-        const Place start = locate(lanes, a.width);
-        const u32 rows_end = s.phases[phase + 1];
-        ROLLED for (u32 r = s.phases[phase] + start.group; r < rows_end; r += start.groups) {
-            const Row row = s.rows[r];
-            const u32 end = s.rows[r + 1].begin;
-            Quad sum = sum_far(format, by_warp, a, lanes, row);
-            const Place p = locate(lanes, a.width);
-            ROLLED for (u32 k = row.shared; k < end; k++) {
-                const Entry entry = s.entries[k];
-                sum = add(sum, __uint_as_float(entry.value), cache[entry.source * lanes + p.lane]);
-            }
-            if (row.target >= s.scratch_end) {
-                finish(a.epilogue, format, a.out, row.target - s.scratch_end, a.width, p, lanes,
-                       sum, row.begin == end);
-            } else if (row.target < s.shared_end) {
-                cache[row.target * lanes + p.lane] = sum;
-            } else if (p.count > 0) {
-                a.scratch[(u64)(row.target - s.shared_end) * a.quads + p.column / 4] = sum;
-            }
-        }
-        if (++phase == s.tasks[part + 1]) return;
+    for (u32 phase = a.stage.tasks[blockIdx.x];;) {
+        if (form == FLAT) sum_run(format, masked, a, cache, phase);
+        else sum_rows(format, form == BY_WARP, masked, a, cache, phase);
+        if (++phase == a.stage.tasks[blockIdx.x + 1]) return;
         __syncthreads();
     }
 }
 
 // The format is a constant here, so that the inner loops have no branches on it.
-KERNEL(gather_f32, Gather) { gather(F32, 0, a); }
-KERNEL(gather_f16, Gather) { gather(F16, 0, a); }
-KERNEL(gather_bf16, Gather) { gather(BF16, 0, a); }
-KERNEL(gather_f32_whole, Gather) { gather(F32 | WHOLE, 0, a); }
-KERNEL(gather_f16_whole, Gather) { gather(F16 | WHOLE, 0, a); }
-KERNEL(gather_bf16_whole, Gather) { gather(BF16 | WHOLE, 0, a); }
-KERNEL(gather_f32_warp, Gather) { gather(F32 | WHOLE, 1, a); }
-KERNEL(gather_f16_warp, Gather) { gather(F16 | WHOLE, 1, a); }
-KERNEL(gather_bf16_warp, Gather) { gather(BF16 | WHOLE, 1, a); }
+#define WHOLE_GATHERS(name, type, masked)                                               \
+    KERNEL(gather_##name##_whole, Gather) { gather(type | WHOLE, BY_LANE, masked, a); } \
+    KERNEL(gather_##name##_warp, Gather) { gather(type | WHOLE, BY_WARP, masked, a); }  \
+    KERNEL(gather_##name##_flat_whole, Gather) { gather(type | WHOLE, FLAT, masked, a); }
+#define GATHERS(name, type)                                          \
+    KERNEL(gather_##name, Gather) { gather(type, BY_LANE, 0, a); }   \
+    KERNEL(gather_##name##_flat, Gather) { gather(type, FLAT, 0, a); } \
+    WHOLE_GATHERS(name, type, 0)
+
+GATHERS(f32, F32)
+GATHERS(f16, F16)
+GATHERS(bf16, BF16)
+WHOLE_GATHERS(masked, F32, 1)

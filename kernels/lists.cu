@@ -1,23 +1,27 @@
 // One hop straight from CSR arrays, with no plan:
 //
-//     out[r] = after[r] * sum(before[s] * in[s] for s in entries[offsets[r]:offsets[r + 1]])
+//     out[r] = after[r] * sum(weight(k) * in[entries[k]] for k in offsets[r]:offsets[r + 1])
 //
-// Sums are made in float32, in a fixed order.
+// A weight is values[places[k]] if there are values, and otherwise before[entries[k]]. Sums are made
+// in float32, in a fixed order.
 #include "epilogue.h"
 #include "spans.h"
 
 // Item i's scale is the product of those of parts[i]'s first three numbers whose bits are chosen.
 typedef struct { const Quad *parts; u32 chosen; } Scale;
 
-// With no offsets, row r lists only r. Ranks say where a compact matrix has a row, or are -1.
+// With no entries, entry k is k. Ranks say where a compact matrix has a row, or are -1.
 typedef struct {
     Epilogue epilogue;
+    Split split;
     Scale before, after;
-    const u32 *offsets, *entries;
+    const u32 *entries;
+    const float *values;
     const int *in_rank, *out_rank;
     const void *in;
     void *out;
-    u32 rows, width, lanes, out_format, long_row;
+    float *scratch;
+    u32 width, lanes, out_format, unused;
 } Lists;
 
 INLINE float scale_of(Scale scale, u32 item) {
@@ -37,10 +41,11 @@ INLINE Quad sum_list(u32 format, Lists a, u32 begin, u32 end) {
         // Past the row's end, its last entry is read again and not added.
         UNROLL for (u32 i = 0; i < BATCH; i++) {
             const u32 at = k + i < end ? k + i : end - 1;
-            source[i] = a.offsets ? a.entries[at] : at;
+            source[i] = a.entries ? a.entries[at] : at;
+            if (a.values) weight[i] = __uint_as_float(a.split.places[at]);
         }
         UNROLL for (u32 i = 0; i < BATCH; i++) {
-            weight[i] = scale_of(a.before, source[i]);
+            weight[i] = a.values ? a.values[__float_as_uint(weight[i])] : scale_of(a.before, source[i]);
             if (a.in_rank) source[i] = a.in_rank[source[i]];
         }
         UNROLL for (u32 i = 0; i < BATCH; i++) {
@@ -53,18 +58,13 @@ INLINE Quad sum_list(u32 format, Lists a, u32 begin, u32 end) {
     return sum;
 }
 
-INLINE Span span_of(Lists a, u32 row) {
-    Span span = {0, 0};
-    if (row >= a.rows) return span;
-    if (a.offsets) span.begin = a.offsets[row], span.end = a.offsets[row + 1];
-    else if (!a.in_rank || a.in_rank[row] >= 0) span.begin = row, span.end = row + 1;
-    return span;
-}
-
-INLINE void write_row(Lists a, Quad sum, int empty) {
+INLINE void write_row(Lists a, u32 row, u32 slot, Quad sum, int empty) {
     const Place p = locate(a.lanes, a.width);
-    const u32 row = p.part * p.groups + p.group;
-    if (row >= a.rows) return;
+    if (slot != NONE) {
+        const u64 at = (u64)slot * a.width + p.column;
+        if (p.count > 0) store(a.out_format & WHOLE, a.scratch, at, p.count, sum);
+        return;
+    }
     const int target = a.out_rank ? a.out_rank[row] : (int)row;
     if (target < 0) return;
     if (!empty) sum = add(zeros(), scale_of(a.after, row), sum);
@@ -72,27 +72,32 @@ INLINE void write_row(Lists a, Quad sum, int empty) {
 }
 
 INLINE void sum_lists(u32 format, Lists a) {
-    // A quad for each thread, and then each group's span.
+    // A quad for each thread, and then each group's work.
     SHARED(Quad, slices);
-    Span *spans = (Span *)(slices + THREADS);
+    Work *works = (Work *)(slices + THREADS);
     const Place own = locate(a.lanes, a.width);
-    const Span span = span_of(a, own.part * own.groups + own.group);
-    const int is_long = length_of(span) > a.long_row;
-    if (own.lane == 0) spans[own.group] = span;
-    if (!is_long) write_row(a, sum_list(format, a, span.begin, span.end), span.begin == span.end);
-    if (!__syncthreads_or(is_long)) return;
+    Work work = work_of(a.split, own);
+    if (!a.split.offsets && work.row != NONE && a.in_rank && a.in_rank[work.row] < 0) {
+        work.span.end = work.span.begin;
+    }
+    const u32 length = length_of(work.span), long_row = a.split.long_row;
+    if (own.lane == 0) works[own.group] = work;
+    if (length <= long_row && work.row != NONE) {
+        write_row(a, work.row, work.slot, sum_list(format, a, work.span.begin, work.span.end), !length);
+    }
+    if (!__syncthreads_or(length > long_row)) return;
     ROLLED for (u32 owner = 0; owner < own.groups; owner++) {
-        if (length_of(spans[owner]) <= a.long_row) continue;
-        const Span slice = slice_of(spans[owner], a.lanes, locate(a.lanes, a.width).group);
+        if (length_of(works[owner].span) <= long_row) continue;
+        const Span slice = slice_of(works[owner].span, a.lanes, locate(a.lanes, a.width).group);
         const Quad part = sum_list(format, a, slice.begin, slice.end);
         slices[thread_index()] = part;
         __syncthreads();
         const Place p = locate(a.lanes, a.width);
         if (p.group == owner) {
-            const u32 count = slices_in(spans[owner], a.lanes);
+            const u32 count = slices_in(works[owner].span, a.lanes);
             Quad sum = zeros();
             ROLLED for (u32 i = 0; i < count; i++) sum = add(sum, 1, slices[i * a.lanes + p.lane]);
-            write_row(a, sum, 0);
+            write_row(a, works[owner].row, works[owner].slot, sum, 0);
         }
         __syncthreads();
     }

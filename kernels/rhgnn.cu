@@ -5,5 +5,6 @@
 #include "gather.cu"
 #include "lists.cu"
 #include "move.cu"
+#include "redo.cu"
 #include "segments.cu"
 #include "softmax.cu"

@@ -1,4 +1,4 @@
-// Hops whose columns fall into heads, straight from CSR arrays and in float32:
+// Hops whose columns fall into heads, straight from CSR arrays and reduced in float32:
 //
 //     out[r] = reduce(weights[places[k], head] * in[senders[k]] for k in offsets[r]:offsets[r + 1])
 //
@@ -10,23 +10,19 @@
 // columns for each head of `in`: the largest score, and the sum of exp(score - largest).
 enum { SUM, EXTREME, FIRST, NORM };
 
-// Where long rows are cut, `offsets` bounds pieces of rows. A piece that is a whole row has the slot
-// NO_SLOT, and goes to its receiver's row of `out`. Any other goes to its slot's row of `scratch`,
-// and a second launch, which `joins`, reduces those rows in order.
-typedef struct ALIGNED(8) { u32 receiver, slot; } Piece;
-#define NO_SLOT 0xFFFFFFFFu
-
-// `pieces`, `weights` and `chosen` may be null. A sum skips what is not chosen or, if strict,
-// multiplies it by 0. An extreme is the largest message, or with a sign of -1 the smallest, and NaN
-// if one is.
+// `weights` and `chosen` may be null. A sum skips what is not chosen or, if strict, multiplies it by
+// 0. An extreme is the largest message, or with a sign of -1 the smallest, and NaN if one is. Only a
+// sum's `out` may be of another type than float32. The two formats are both WHOLE, or neither is.
 typedef struct {
-    const u32 *offsets, *senders, *places;
-    const Piece *pieces;
-    const float *in, *weights, *best;
+    Split split;
+    const u32 *senders;
+    const void *in;
+    const float *weights, *best;
     const u16 *chosen;
-    float *out, *scratch;
+    void *out;
+    float *scratch;
     float sign;
-    u32 rows, width, heads, lanes, format, long_row, strict, joins;
+    u32 width, heads, lanes, format, out_format, strict, unused;
 } Segments;
 
 // The head of each of a lane's columns.
@@ -73,16 +69,13 @@ INLINE Quad joined(int how, float sign, Quad so_far, Quad next) {
     return so_far;
 }
 
-INLINE Piece piece_of(Segments a, u32 row) {
-    const Piece whole = {row, NO_SLOT};
-    return a.pieces ? a.pieces[row] : whole;
-}
-
-// A lane's columns of a sender's row. A single score is its own largest, with a sum of 1.
-INLINE Quad read_sender(int how, Segments a, Place p, u32 sender) {
+// The bits of a lane's columns of a sender's row. A single score is its own largest, with a sum of 1.
+INLINE Quad fetch_sender(int how, Segments a, Place p, u32 sender) {
     const u64 at = (u64)sender * a.width + p.column;
-    if (how != NORM || a.joins) return load(a.format & WHOLE, a.in, at, p.count);
-    const Quad norms = {{a.in[at / 2], 1, p.count > 2 ? a.in[at / 2 + 1] : 0, 1}};
+    if (how != NORM) return fetch(a.format, a.in, at, p.count);
+    if (a.split.joins) return fetch(a.format & WHOLE, a.in, at, p.count);
+    const float *scores = (const float *)a.in + at / 2;
+    const Quad norms = {{scores[0], 1, p.count > 2 ? scores[1] : 0, 1}};
     return norms;
 }
 
@@ -96,7 +89,7 @@ INLINE Quad reduce_span(int how, Segments a, u32 row, Span span) {
     Quad result = start, best = zeros();
     if (p.count <= 0 || span.begin >= span.end) return result;
     if (how == FIRST) {
-        const u64 at = (u64)piece_of(a, row).receiver * a.width + p.column;
+        const u64 at = (u64)row * a.width + p.column;
         best = load(a.format & WHOLE, a.best, at, p.count);
     }
     ROLLED for (u32 k = span.begin; k < span.end; k += PAIR) {
@@ -105,12 +98,13 @@ INLINE Quad reduce_span(int how, Segments a, u32 row, Span span) {
         // Past the row's end, its last entry is read again and not used.
         UNROLL for (u32 j = 0; j < PAIR; j++) {
             const u32 at = k + j < span.end ? k + j : k;
-            place[j] = a.places[at];
-            term[j] = read_sender(how, a, p, a.senders[at]);
+            place[j] = a.split.joins ? 0 : a.split.places[at];
+            term[j] = fetch_sender(how, a, p, a.split.joins ? at : a.senders[at]);
         }
         UNROLL for (u32 j = 0; j < PAIR; j++) {
             if (k + j >= span.end) continue;
-            if (how != NORM && !a.joins) {
+            if (how != NORM && !a.split.joins) {
+                term[j] = widen(a.format, term[j]);
                 const Quad weight = weights_of(a.weights, a.heads, place[j], owners);
                 const u32 bits = how == SUM ? mask_bits(a.chosen, place[j], a.width, p.column) : 15;
                 UNROLL for (int i = 0; i < 4; i++) {
@@ -127,44 +121,41 @@ INLINE Quad reduce_span(int how, Segments a, u32 row, Span span) {
     return result;
 }
 
-INLINE void write_result(Segments a, Quad result) {
+INLINE void write_result(int how, Segments a, u32 row, u32 slot, Quad result) {
     const Place p = locate(a.lanes, a.width);
-    const u32 row = p.part * p.groups + p.group;
-    if (row >= a.rows || p.count <= 0) return;
-    const Piece piece = piece_of(a, row);
-    if (piece.slot == NO_SLOT) {
-        store(a.format & WHOLE, a.out, (u64)piece.receiver * a.width + p.column, p.count, result);
-    } else {
-        store(a.format & WHOLE, a.scratch, (u64)piece.slot * a.width + p.column, p.count, result);
-    }
+    if (p.count <= 0) return;
+    const u32 floats = a.format & WHOLE;
+    if (slot != NONE) store(floats, a.scratch, (u64)slot * a.width + p.column, p.count, result);
+    else store(how == SUM ? a.out_format : floats, a.out, (u64)row * a.width + p.column, p.count, result);
 }
 
 INLINE void reduce_rows(int how, Segments a) {
-    // A quad for each thread, and then each group's span.
+    // A quad for each thread, and then each group's work.
     SHARED(Quad, slices);
-    Span *spans = (Span *)(slices + THREADS);
+    Work *works = (Work *)(slices + THREADS);
     const Place own = locate(a.lanes, a.width);
-    const u32 first = own.part * own.groups, row = first + own.group;
-    Span span = {0, 0};
-    if (row < a.rows) span.begin = a.offsets[row], span.end = a.offsets[row + 1];
-    const int is_long = length_of(span) > a.long_row;
-    if (own.lane == 0) spans[own.group] = span;
-    if (!is_long) write_result(a, length_of(span) ? reduce_span(how, a, row, span) : zeros());
-    if (!__syncthreads_or(is_long)) return;
+    const Work work = work_of(a.split, own);
+    const u32 length = length_of(work.span), long_row = a.split.long_row;
+    if (own.lane == 0) works[own.group] = work;
+    if (length <= long_row && work.row != NONE) {
+        const Quad result = length ? reduce_span(how, a, work.row, work.span) : zeros();
+        write_result(how, a, work.row, work.slot, result);
+    }
+    if (!__syncthreads_or(length > long_row)) return;
     ROLLED for (u32 owner = 0; owner < own.groups; owner++) {
-        if (length_of(spans[owner]) <= a.long_row) continue;
-        const Span slice = slice_of(spans[owner], a.lanes, locate(a.lanes, a.width).group);
-        const Quad part = reduce_span(how, a, first + owner, slice);
+        if (length_of(works[owner].span) <= long_row) continue;
+        const Span slice = slice_of(works[owner].span, a.lanes, locate(a.lanes, a.width).group);
+        const Quad part = reduce_span(how, a, works[owner].row, slice);
         slices[thread_index()] = part;
         __syncthreads();
         const Place p = locate(a.lanes, a.width);
         if (p.group == owner) {
-            const u32 count = slices_in(spans[owner], a.lanes);
+            const u32 count = slices_in(works[owner].span, a.lanes);
             Quad result = slices[p.lane];
             ROLLED for (u32 j = 1; j < count; j++) {
                 result = joined(how, a.sign, result, slices[j * a.lanes + p.lane]);
             }
-            write_result(a, result);
+            write_result(how, a, works[owner].row, works[owner].slot, result);
         }
         __syncthreads();
     }
@@ -177,7 +168,8 @@ KERNEL(segment_norms, Segments) { reduce_rows(NORM, a); }
 
 typedef struct {
     const u32 *sender, *receiver;  // of each place
-    const float *in, *weights;
+    const void *in;
+    const float *weights;
     const float *best;  // an EXTREME, or with `only_first` a FIRST
     u16 *chosen;
     u32 incidences, width, heads, lanes, format, only_first;
@@ -194,7 +186,7 @@ KERNEL(choose, Choose) {
         if (a.only_first) {
             UNROLL for (int i = 0; i < 4; i++) bits |= (u32)(__float_as_uint(best.at[i]) == k) << i;
         } else {
-            const Quad x = load(format, a.in, (u64)a.sender[k] * a.width + p.column, p.count);
+            const Quad x = load(a.format, a.in, (u64)a.sender[k] * a.width + p.column, p.count);
             const Quad weight = weights_of(a.weights, a.heads, k, owners_of(p, a.width, a.heads));
             UNROLL for (int i = 0; i < 4; i++) bits |= is_best(x.at[i] * weight.at[i], best.at[i]) << i;
         }

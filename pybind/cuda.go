@@ -46,11 +46,11 @@ func rh_cuda_open(path *C.char, ordinal int, version *int, device *uintptr) *C.c
 // rh_cuda_table makes a table, for the caller to find bytes for and upload.
 //
 //export rh_cuda_table
-func rh_cuda_table(cancel *int32, threads int, device, handle uintptr, kind, code, width int, bytes, scratchRows, longest *int, made *uintptr) *C.char {
+func rh_cuda_table(cancel *int32, threads int, device, handle uintptr, kind, code, width int, bytes *int, made *uintptr) *C.char {
 	return guard(func() error {
 		t, err := graph(handle).Table(cancellable(threads, cancel).Team, stream(device, 0).Device, gocore.TableKind(kind), gocore.Code(code), width)
 		if err == nil {
-			*bytes, *scratchRows, *longest, *made = t.Bytes(), t.Scratch, t.Longest, uintptr(cgo.NewHandle(t))
+			*bytes, *made = t.Bytes(), uintptr(cgo.NewHandle(t))
 		}
 		return err
 	})
@@ -102,6 +102,14 @@ func rh_cuda_gather(device, queue, handle uintptr, code, kind int, call, end uns
 	return guard(func() error {
 		x, out, scratch := (*MatrixCall)(call).onDevice(kind)
 		return gocore.MapOnDevice(stream(device, queue), table(handle), gocore.Code(code), x, out, scratch, (*EpilogueCall)(end).onDevice())
+	})
+}
+
+//export rh_cuda_gather_gated
+func rh_cuda_gather_gated(device, queue, handle uintptr, call, end unsafe.Pointer) *C.char {
+	return guard(func() error {
+		grad, out, scratch := (*MatrixCall)(call).onDevice(0)
+		return stream(device, queue).GatherGated(table(handle), grad, out, scratch, (*EpilogueCall)(end).onDevice())
 	})
 }
 

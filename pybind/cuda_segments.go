@@ -8,16 +8,35 @@ import (
 	"rhgnn/gocore"
 )
 
-// The matrices here are float32.
+// HopCall is a gocore.DeviceHop. Its scratch is the MatrixCall's.
+//
+//rhgnn:abi
+type HopCall struct {
+	Offsets, Senders, Places, Owners uintptr
+	Piece, Pieces                    int
+}
 
-// deviceHop reads six 64-bit words: the offsets, the senders, the places, the handle of a table of
-// cuts or 0, and the address and the size of the scratch.
-func deviceHop(hop unsafe.Pointer) gocore.DeviceHop {
-	words := borrow[uint64](hop, 6)
-	return gocore.DeviceHop{
-		Offsets: gocore.Address(words[0]), Senders: gocore.Address(words[1]), Places: gocore.Address(words[2]),
-		Cuts: table(uintptr(words[3])), Scratch: deviceScratch(words[4], int(words[5])),
-	}
+func deviceHop(hop unsafe.Pointer, scratch gocore.DeviceScratch) gocore.DeviceHop {
+	type at = gocore.Address
+	h := (*HopCall)(hop)
+	return gocore.DeviceHop{Senders: at(h.Senders), Split: gocore.DeviceSplit{
+		Offsets: at(h.Offsets), Places: at(h.Places), Owners: at(h.Owners), Piece: h.Piece, Pieces: h.Pieces, Scratch: scratch,
+	}}
+}
+
+// rh_cuda_pieces gives the last two fields of a HopCall, for a graph or, if the handle is 0, for
+// pairs that the host has not read.
+//
+//export rh_cuda_pieces
+func rh_cuda_pieces(device, handle uintptr, toEdges, entries int, piece, pieces *int) *C.char {
+	return guard(func() error {
+		d, g := stream(device, 0).Device, (*gocore.Graph)(nil)
+		if handle != 0 {
+			g = graph(handle)
+		}
+		*piece, *pieces = d.Piece, gocore.Pieces(d, g, toEdges != 0, entries)
+		return nil
+	})
 }
 
 func devicePairs(senders, receivers uint64, count int) gocore.DevicePairs {
@@ -28,27 +47,55 @@ func deviceHeads(count int, weights, chosen uint64, strict int) gocore.DeviceHea
 	return gocore.DeviceHeads{Count: count, Weights: gocore.Address(weights), Chosen: gocore.Address(chosen), Strict: strict != 0}
 }
 
-//export rh_cuda_segment_sum
-func rh_cuda_segment_sum(device, queue uintptr, hop unsafe.Pointer, inRows, outRows, width, heads int, x, out, weights, chosen uint64, strict int) *C.char {
+//export rh_cuda_product
+func rh_cuda_product(device, queue uintptr, hop, call unsafe.Pointer, kind int, values, bias uint64) *C.char {
 	return guard(func() error {
-		return stream(device, queue).SegmentSum(deviceHop(hop),
-			onDevice(x, inRows, width, 0), onDevice(out, outRows, width, 0), deviceHeads(heads, weights, chosen, strict))
+		x, out, scratch := (*MatrixCall)(call).onDevice(kind)
+		return stream(device, queue).Product(deviceHop(hop, scratch), gocore.Address(values), x, out, gocore.DeviceEpilogue{Bias: gocore.Address(bias)})
 	})
 }
 
-//export rh_cuda_segment_max
-func rh_cuda_segment_max(device, queue uintptr, hop unsafe.Pointer, inRows, outRows, width, heads int, x, out, weights, chosen, firsts, from, to uint64, count, sign int) *C.char {
+//export rh_cuda_redo_product
+func rh_cuda_redo_product(device, queue uintptr, call unsafe.Pointer, kind int, matrix uint64, rowStep, step int, differs uint64, flags int, bias uint64) *C.char {
 	return guard(func() error {
-		return stream(device, queue).SegmentMax(deviceHop(hop), devicePairs(from, to, count),
-			onDevice(x, inRows, width, 0), onDevice(out, outRows, width, 0), deviceHeads(heads, weights, chosen, 0), float32(sign), gocore.Address(firsts))
+		x, out, _ := (*MatrixCall)(call).onDevice(kind)
+		compared := gocore.DeviceCompared{Address: gocore.Address(matrix), RowStep: rowStep, Step: step, Differs: gocore.Address(differs), Flags: flags}
+		return stream(device, queue).RedoProduct(compared, x, out, gocore.Address(bias))
+	})
+}
+
+//export rh_cuda_drop_entries
+func rh_cuda_drop_entries(device, queue uintptr, count int, columns, rows, values, out uint64, end unsafe.Pointer) *C.char {
+	return guard(func() error {
+		return stream(device, queue).DropEntries(devicePairs(columns, rows, count), gocore.Address(values), gocore.Address(out), (*EpilogueCall)(end).onDevice())
+	})
+}
+
+//export rh_cuda_segment_sum
+func rh_cuda_segment_sum(device, queue uintptr, hop, call unsafe.Pointer, kind, heads int, weights, chosen uint64, strict int) *C.char {
+	return guard(func() error {
+		x, out, scratch := (*MatrixCall)(call).onDevice(kind)
+		return stream(device, queue).SegmentSum(deviceHop(hop, scratch), x, out, deviceHeads(heads, weights, chosen, strict))
+	})
+}
+
+// rh_cuda_segment_max writes float32, whatever it reads.
+//
+//export rh_cuda_segment_max
+func rh_cuda_segment_max(device, queue uintptr, hop, call unsafe.Pointer, kind, heads int, weights, chosen, firsts, from, to uint64, count, sign int) *C.char {
+	return guard(func() error {
+		x, out, scratch := (*MatrixCall)(call).onDevice(0)
+		x.Type = gocore.DeviceType(kind)
+		return stream(device, queue).SegmentMax(deviceHop(hop, scratch), devicePairs(from, to, count),
+			x, out, deviceHeads(heads, weights, chosen, 0), float32(sign), gocore.Address(firsts))
 	})
 }
 
 //export rh_cuda_pair_dots
-func rh_cuda_pair_dots(device, queue uintptr, numV, numE, width, heads, count int, vertex, edge, vertices, edges, out, chosen uint64, strict int) *C.char {
+func rh_cuda_pair_dots(device, queue uintptr, kind, numV, numE, width, heads, count int, vertex, edge, vertices, edges, out, chosen uint64, strict int) *C.char {
 	return guard(func() error {
 		return stream(device, queue).PairDots(devicePairs(vertex, edge, count),
-			onDevice(vertices, numV, width, 0), onDevice(edges, numE, width, 0), deviceHeads(heads, 0, chosen, strict), gocore.Address(out))
+			onDevice(vertices, numV, width, kind), onDevice(edges, numE, width, kind), deviceHeads(heads, 0, chosen, strict), gocore.Address(out))
 	})
 }
 
@@ -61,11 +108,21 @@ func rh_cuda_pair_scores(device, queue uintptr, heads, count int, slope, low, hi
 	})
 }
 
+// rh_cuda_segment_softmax takes the scores and the norms as the call's matrices.
+//
 //export rh_cuda_segment_softmax
-func rh_cuda_segment_softmax(device, queue uintptr, hop unsafe.Pointer, receivers, heads, count int, to, scores, norms, out uint64) *C.char {
+func rh_cuda_segment_softmax(device, queue uintptr, hop, call unsafe.Pointer, out uint64) *C.char {
 	return guard(func() error {
-		return stream(device, queue).SegmentSoftmax(deviceHop(hop), devicePairs(0, to, count),
-			gocore.Address(scores), onDevice(norms, receivers, 2*heads, 0), gocore.Address(out))
+		scores, norms, scratch := (*MatrixCall)(call).onDevice(0)
+		h := deviceHop(hop, scratch)
+		return stream(device, queue).SegmentSoftmax(h, gocore.DevicePairs{Receivers: h.Owners, Count: scores.Rows}, scores.Address, norms, gocore.Address(out))
+	})
+}
+
+//export rh_cuda_compare_nonzeros
+func rh_cuda_compare_nonzeros(device, queue uintptr, kind, count int, given, kept, differs uint64, blocks int) *C.char {
+	return guard(func() error {
+		return stream(device, queue).CompareNonzeros(gocore.Address(given), gocore.DeviceType(kind), count, gocore.Address(kept), gocore.Address(differs), blocks)
 	})
 }
 

@@ -66,14 +66,31 @@ func rh_bind(layer, pass, workspace unsafe.Pointer, handle uintptr, bound *uintp
 	})
 }
 
+//export rh_most_entries
+func rh_most_entries(layer unsafe.Pointer, most *int) *C.char {
+	return guard(func() error {
+		*most = (*gocore.LayerSpec)(layer).MostEntries()
+		return nil
+	})
+}
+
+//export rh_cuda_reads_gradient
+func rh_cuda_reads_gradient(device uintptr, layer unsafe.Pointer, code int, reads *int) *C.char {
+	return guard(func() error {
+		*reads = flag(gocore.ReadsGradient(stream(device, 0).Device, *(*gocore.LayerSpec)(layer), gocore.Code(code)))
+		return nil
+	})
+}
+
 // rh_cuda_bind is rh_bind for a GPU. It takes the tables and the factors of a gocore.DevicePass.
 //
 //export rh_cuda_bind
-func rh_cuda_bind(layer, pass, workspace unsafe.Pointer, device, before, after, lists, factors uintptr, bound *uintptr) *C.char {
+func rh_cuda_bind(layer, pass, workspace unsafe.Pointer, device, before, after, lists, factors uintptr, readsGradient int, bound *uintptr) *C.char {
 	return guard(func() error {
 		p := &gocore.DevicePass{
 			Spec: *(*gocore.LayerSpec)(layer), PassSpec: *(*gocore.PassSpec)(pass),
 			BeforeTable: table(before), AfterTable: table(after), Lists: table(lists), Factors: gocore.Address(factors),
+			ReadsGradient: readsGradient != 0,
 		}
 		*(*gocore.Workspace)(workspace) = p.Workspace()
 		opened := stream(device, 0).Device

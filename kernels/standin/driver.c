@@ -41,6 +41,7 @@ static __thread int depth;
 static Work *queue;
 static int enrolled, initialised, backwards, deferring, failure, faulted;
 static char failing[64], skipped[64];
+static void (*watcher)(const void *memory, u32 bytes);
 static i64 launches, widest_shared;
 
 void enrol(const char *name, void (*run)(const void *), size_t size) {
@@ -57,6 +58,7 @@ static void perform(Work *work) {
         // Of the exact size for the sanitizer, and full of NaNs for a read that comes too soon.
         block_memory = work->shared ? memset(malloc(work->shared), 0xFF, work->shared) : NULL;
         const char *fault = run_block(work->kernel->run, work->data, backwards);
+        if (watcher) watcher(block_memory, work->shared);
         free(block_memory);
         if (fault) faulted = fprintf(stderr, "kernel %s: %s\n", work->kernel->name, fault);
     }
@@ -98,7 +100,7 @@ EXPORT int standin_finish(u64 stream) {
 
 // With `defer`, work runs only when its own stream is waited for, as late as a device may run it.
 EXPORT void standin_reset(int reverse, int defer) {
-    backwards = reverse, deferring = defer;
+    backwards = reverse, deferring = defer, watcher = NULL;
     failure = faulted = launches = widest_shared = skipped[0] = 0;
 }
 
@@ -110,6 +112,9 @@ EXPORT void standin_fail(const char *call, int status) {
 
 // Makes a kernel do nothing, as a miscompiled one might.
 EXPORT void standin_skip(const char *kernel) { snprintf(skipped, sizeof skipped, "%s", kernel); }
+
+// Shows a function what each block has left in its shared memory.
+EXPORT void standin_watch(void (*function)(const void *, u32)) { watcher = function; }
 
 EXPORT i64 standin_launches(void) { return launches; }
 EXPORT i64 standin_shared_bytes(void) { return widest_shared; }

@@ -37,6 +37,7 @@ INLINE float shuffle_real(u32 mask, float value, u32 step) {
     _Generic(value, float: shuffle_real, u32: shuffle_bits)(mask, value, step)
 
 #define __ffs __builtin_ffs
+#define __popc __builtin_popcount
 
 INLINE const void *row_address(const char *first, u32 row, u32 stride) {
     return first + (u64)row * stride;

@@ -15,25 +15,53 @@ import (
 )
 
 func program(g *incidence.Graph, strategy plan.Strategy, hops plan.Hops, processors, width int) *plan.Program[float32] {
-	planner := plan.NewPlannerFor(g, strategy, DefaultTuning.Target(g, processors, width))
-	return plan.Build[float32](parallel.Team{}, planner, plan.Map{Hops: hops, Mid: slices.Repeat([]float64{1}, g.NumE())})
+	on := DefaultTuning.Target(g, processors, width)
+	return built(plan.NewPlannerFor(g, strategy, on), g, hops, on)
 }
 
-// rowsOf lists each row's entries in the input, in scratch and in shared memory.
-func rowsOf(t *Table) (counts [][3]int) {
-	for words := t.arrays[2]; len(words) > rowWords; words = words[rowWords:] {
-		counts = append(counts, [3]int{int(words[1] - words[0]), int(words[2] - words[1]), int(words[4] - words[2])})
-	}
-	return counts
+func built(planner *plan.Planner, g *incidence.Graph, hops plan.Hops, on plan.Target) *plan.Program[float32] {
+	return plan.BuildFor[float32](parallel.Team{}, planner, plan.Map{Hops: hops, Mid: slices.Repeat([]float64{1}, g.NumE())}, on)
 }
+
+func laidOut(t *testing.T, tuning Tuning, g *incidence.Graph, strategy plan.Strategy, hops plan.Hops, processors, width int) *Table {
+	table, err := tuning.Plan(program(g, strategy, hops, processors, width), tuning.Target(g, processors, width), width, strategy)
+	require.NoError(t, err)
+	return table
+}
+
+// blocksOf lists, for each launch and each of its blocks, each sum's entries in the three memories.
+func blocksOf(t *Table) (launches [][][][nowhere]int) {
+	tasks, phases, rows, runs, steps := t.arrays[planTasks], t.arrays[planPhases], t.arrays[planRows], t.arrays[planRuns], t.arrays[planSteps]
+	for _, stage := range t.stages {
+		blocks := make([][][nowhere]int, stage.count)
+		for b := range blocks {
+			first, end := phases[tasks[stage.first+b]], phases[tasks[stage.first+b+1]]
+			if !stage.flat {
+				for r := first; r < end; r++ {
+					row := rows[rowWords*r:]
+					blocks[b] = append(blocks[b], [nowhere]int{int(row[1] - row[0]), int(row[2] - row[1]), int(row[4] - row[2])})
+				}
+				continue
+			}
+			var counts [nowhere + 1]int
+			for step := range slices.Chunk(steps[stepWords*runs[first]:stepWords*runs[end]], stepWords) {
+				if counts[step[1]]++; step[3] != goesOn {
+					blocks[b], counts = append(blocks[b], [nowhere]int(counts[:])), [nowhere + 1]int{}
+				}
+			}
+		}
+		launches = append(launches, blocks)
+	}
+	return launches
+}
+
+func rowsOf(t *Table) [][nowhere]int { return slices.Concat(slices.Concat(blocksOf(t)...)...) }
 
 func TestABlockSharesALongRowAmongItsGroups(t *testing.T) {
 	for _, each := range []struct{ length, width, launches, longest int }{
-		{2048, 128, 1, 256}, {2049, 128, 2, 129}, {2048, 8, 1, 16}, {1 << 16, 8, 2, 64},
+		{512, 128, 1, 64}, {513, 128, 2, 33}, {512, 8, 1, 8}, {1 << 16, 8, 2, 8},
 	} {
-		g := sketch.Graph(1, [][]int32{make([]int32, each.length)})
-		table, err := DefaultTuning.Plan(program(g, plan.Plain, plan.ToEdges, 132, each.width), each.width, plan.Plain)
-		require.NoError(t, err)
+		table := laidOut(t, DefaultTuning, sketch.Graph(1, [][]int32{make([]int32, each.length)}), plan.Plain, plan.ToEdges, 132, each.width)
 		longest := 0
 		for _, row := range rowsOf(table) {
 			longest = max(longest, row[inInput])
@@ -42,10 +70,17 @@ func TestABlockSharesALongRowAmongItsGroups(t *testing.T) {
 	}
 }
 
+func TestOnlyAStageOfShortRowsIsFlat(t *testing.T) {
+	g := sketch.Overlapping(rand.New(rand.NewPCG(1, 2)), 5000, 300, 60)
+	table := laidOut(t, DefaultTuning, g, plan.Plain, plan.Both, 132, 128)
+	assert.Equal(t, []bool{false, true}, []bool{table.stages[0].flat, table.stages[1].flat})
+}
+
 func TestOnlyAStageThatIsNotWorthItsLaunchIsMerged(t *testing.T) {
 	stages := func(numV, numE, size int) (before, after int) {
-		p := program(sketch.Overlapping(rand.New(rand.NewPCG(5, 6)), numV, numE, size), plan.Shared, plan.Both, 132, 128)
-		return len(p.Stages) - 1, len(DefaultTuning.merged(p, groupsFor(128)).Stages) - 1
+		g := sketch.Overlapping(rand.New(rand.NewPCG(5, 6)), numV, numE, size)
+		p, on := program(g, plan.Shared, plan.Both, 132, 128), DefaultTuning.Target(g, 132, 128)
+		return len(p.Stages) - 1, len(DefaultTuning.merged(p, &on, groupsFor(128)).Stages) - 1
 	}
 	before, after := stages(60, 20, 6)
 	assert.Greater(t, before, 1)
@@ -59,9 +94,7 @@ func TestABlockFitsItsSharedMemory(t *testing.T) {
 	g := sketch.Overlapping(rand.New(rand.NewPCG(1, 2)), 1500, 1500, 30)
 	for _, width := range []int{1, 24, 128, 1000} {
 		for _, strategy := range []plan.Strategy{plan.Paper, plan.Shared, plan.Auto} {
-			table, err := DefaultTuning.Plan(program(g, strategy, plan.Both, 1, width), width, strategy)
-			require.NoError(t, err)
-			for _, stage := range table.stages {
+			for _, stage := range laidOut(t, DefaultTuning, g, strategy, plan.Both, 1, width).stages {
 				assert.LessOrEqual(t, stage.shared*lanesFor(width)*quadBytes, DefaultTuning.levelOneBytes+2*threads*quadBytes)
 			}
 		}
@@ -73,9 +106,10 @@ func TestHotRowsAreReadFromDeviceMemoryOnceABlock(t *testing.T) {
 	for e := range edges {
 		edges[e] = []int32{0, 1, 2, int32(3 + e)}
 	}
-	p := program(sketch.Graph(603, edges), plan.Plain, plan.ToEdges, 1, 128)
+	g := sketch.Graph(603, edges)
+	p := program(g, plan.Plain, plan.ToEdges, 1, 128)
 	reads := func(strategy plan.Strategy) (count int) {
-		table, err := DefaultTuning.Plan(p, 128, strategy)
+		table, err := DefaultTuning.Plan(p, DefaultTuning.Target(g, 1, 128), 128, strategy)
 		require.NoError(t, err)
 		for _, row := range rowsOf(table) {
 			count += row[inInput]

@@ -33,7 +33,8 @@ const (
 
 type kernel int
 
-// A gather or lists kernel is the first of its kind, plus the format of its input.
+// A lists kernel is the first of its kind plus the format of its input, and a gather kernel is the
+// first of its type plus its form.
 const (
 	kernelMoveRows kernel = iota
 	kernelActivate
@@ -47,17 +48,33 @@ const (
 	kernelSegmentNorms
 	kernelChoose
 	kernelCompare
-	kernelGather
-	kernelGatherByWarp = kernelGather + 2*whole
-	kernelLists        = kernelGatherByWarp + whole
+	kernelCompareNonzeros
+	kernelDropEntries
+	kernelRedoProduct
+	kernelLists
+	kernelGather       = kernelLists + 2*whole
+	kernelGatherMasked = kernelGather + 3*gatherForms
+)
+
+// The forms of a gather kernel. Those from formBroken on do not move whole quads, and read no mask.
+const (
+	formWhole kernel = iota
+	formWarp
+	formFlatWhole
+	formBroken
+	formFlat
+	gatherForms
 )
 
 var kernelNames = [...]string{
 	"move_rows",
 	"activate", "gate", "dots", "score", "shares", "segment_sum", "segment_max", "segment_first", "segment_norms", "choose", "compare",
-	"gather_f32", "gather_f16", "gather_bf16", "", "gather_f32_whole", "gather_f16_whole", "gather_bf16_whole", "",
-	"gather_f32_warp", "gather_f16_warp", "gather_bf16_warp", "",
-	"lists_f32", "lists_f16", "lists_bf16", "", "lists_f32_whole", "lists_f16_whole", "lists_bf16_whole",
+	"compare_nonzeros", "drop_entries", "redo_product",
+	"lists_f32", "lists_f16", "lists_bf16", "", "lists_f32_whole", "lists_f16_whole", "lists_bf16_whole", "",
+	"gather_f32_whole", "gather_f32_warp", "gather_f32_flat_whole", "gather_f32", "gather_f32_flat",
+	"gather_f16_whole", "gather_f16_warp", "gather_f16_flat_whole", "gather_f16", "gather_f16_flat",
+	"gather_bf16_whole", "gather_bf16_warp", "gather_bf16_flat_whole", "gather_bf16", "gather_bf16_flat",
+	"gather_masked_whole", "gather_masked_warp", "gather_masked_flat_whole",
 }
 
 // Device is one GPU with the kernels loaded. It is safe for concurrent use.

@@ -61,6 +61,22 @@ func (s Stream) Activate(x, out Matrix, e Epilogue) error {
 	})
 }
 
+type dropEntriesArguments struct {
+	row, column, in, out Address
+	seed                 seedArguments
+	scale                float32
+	threshold, count, _  uint32
+}
+
+// DropEntries applies the epilogue's dropout to a sparse matrix's float32 values, as Activate would
+// to the dense matrix. The receivers are its rows.
+func (s Stream) DropEntries(pairs Pairs, values, out Address, e Epilogue) error {
+	a := e.arguments()
+	return launch(s, kernelDropEntries, ceilDiv(pairs.Count, threads), 1, 0, dropEntriesArguments{
+		pairs.Receivers, pairs.Senders, values, out, a.seed, a.scale, a.threshold, uint32(pairs.Count), 0,
+	})
+}
+
 type gateArguments struct {
 	grad, out, mask, rank, factor, totals      Address
 	scale                                      float32
@@ -79,7 +95,7 @@ func GateScratch(rows, width int) int { return min(rows, gateParts) * width }
 // Gate takes a gradient back through an epilogue that wrote e.Mask, or none. With
 // lists, out gets the active vertices' rows: packed, or if it has room for all, in
 // their places among zeros. biasGrad, if not 0, gets the float32 sum over all rows,
-// and needs GateScratch.
+// and needs GateScratch. If only that is wanted, out's address is 0.
 func (s Stream) Gate(grad, out Matrix, lists *Table, e Epilogue, biasGrad Address, scratch Scratch) error {
 	rows, rank := grad.Rows, Address(0)
 	if lists != nil {

@@ -14,8 +14,10 @@ import (
 const (
 	edgeOffsets = iota
 	edgeEntries
+	edgeOwners
 	vertexOffsets
 	vertexEntries
+	vertexOwners
 	vertexRanks
 	vertexParts
 	edgeParts
@@ -24,15 +26,19 @@ const (
 // Lists is all that any map of g needs to run with no plan: its CSR arrays, each vertex's
 // place among the Out active ones, and up to three parts that the scales of its vertices,
 // and those of its hyperedges, are products of.
-func Lists(g *incidence.Graph, vertex, edge [][]float64) *Table {
-	memory.Need(tabling, 24*(g.NumV()+g.NumE()))
-	t := &Table{In: g.NumV(), Out: len(g.Active), Scratch: g.NumE(), vertices: g.NumV(), edges: g.NumE(), isLists: true}
-	for _, side := range []incidence.CSR{g.Edges, g.Vertices} {
-		offsets := make([]uint32, len(side.Ptr))
+func (tuning Tuning) Lists(g *incidence.Graph, vertex, edge [][]float64) *Table {
+	memory.Need(tabling, 24*(g.NumV()+g.NumE())+8*g.Incidences()/tuning.Piece)
+	t := &Table{In: g.NumV(), Out: len(g.Active), vertices: g.NumV(), edges: g.NumE(), isLists: true, piece: tuning.Piece}
+	for i, side := range []incidence.CSR{g.Edges, g.Vertices} {
+		t.pieces[i] = PiecesOf(len(side.Idx), side.Longest(), t.piece)
+		offsets, owners := make([]uint32, len(side.Ptr)), make([]uint32, 0, t.pieces[i])
 		for r := range side.Rows() {
-			offsets[r+1], t.Longest = uint32(side.Ptr[r+1]), max(t.Longest, side.Len(r))
+			offsets[r+1] = uint32(side.Ptr[r+1])
+			for len(owners) < t.pieces[i] && len(owners)*t.piece < side.Ptr[r+1] {
+				owners = append(owners, uint32(r))
+			}
 		}
-		t.arrays = append(t.arrays, offsets, unsafe.Slice((*uint32)(unsafe.Pointer(unsafe.SliceData(side.Idx))), len(side.Idx)))
+		t.arrays = append(t.arrays, offsets, unsafe.Slice((*uint32)(unsafe.Pointer(unsafe.SliceData(side.Idx))), len(side.Idx)), owners)
 	}
 	ranks := make([]uint32, g.NumV())
 	for v := range ranks {
@@ -68,14 +74,26 @@ type scaleArguments struct {
 }
 
 type listsArguments struct {
-	epilogue                                   epilogueArguments
-	before, after                              scaleArguments
-	offsets, entries, inRank, outRank, in, out Address
-	rows, width, lanes, outFormat, longRow     uint32
+	epilogue                                           epilogueArguments
+	split                                              splitArguments
+	before, after                                      scaleArguments
+	entries, values, inRank, outRank, in, out, scratch Address
+	width, lanes, outFormat, _                         uint32
 }
 
-// Map sets out, which is of x's type, to a map of x, passed through the epilogue. Both
-// hops need a row of scratch for each hyperedge.
+// ListsScratch is the scratch that Map needs: the pieces' rows, and between two hops the hyperedges'.
+func (t *Table) ListsScratch(hops plan.Hops, width int) int {
+	rows := 0
+	if hops != plan.Stay {
+		rows = max(t.pieces[0], t.pieces[1])
+	}
+	if hops == plan.Both {
+		rows += t.edges
+	}
+	return 4 * rows * quads(width)
+}
+
+// Map sets out, which is of x's type, to a map of x, passed through the epilogue.
 func (s Stream) Map(lists *Table, m ListMap, x, out Matrix, scratch Scratch, e Epilogue) error {
 	at := lists.addresses
 	side := func(ofEdges, compact bool) (rows int, rank Address) {
@@ -89,54 +107,60 @@ func (s Stream) Map(lists *Table, m ListMap, x, out Matrix, scratch Scratch, e E
 	}
 	inRows, inRank := side(m.Hops == plan.ToVertices, m.CompactIn)
 	outRows, outRank := side(m.Hops == plan.ToEdges, m.CompactOut)
-	if err := errors.Join(x.fits(inRows, x.Cols), out.fits(outRows, x.Cols)); err != nil {
+	if err := errors.Join(x.fits(inRows, x.Cols), out.fits(outRows, x.Cols), scratch.holds(lists.ListsScratch(m.Hops, x.Cols))); err != nil {
 		return err
 	}
 	edges := scaleArguments{parts: at[edgeParts], chosen: m.Edge}
-	toEdges := listsArguments{
-		before: scaleArguments{parts: at[vertexParts], chosen: m.In}, after: edges,
-		offsets: at[edgeOffsets], entries: at[edgeEntries], inRank: inRank, rows: uint32(lists.edges),
+	toEdges := func(out Matrix, e Epilogue) error {
+		split := Split{at[edgeOffsets], 0, at[edgeOwners], lists.piece, lists.pieces[0], scratch}
+		a := listsArguments{before: scaleArguments{parts: at[vertexParts], chosen: m.In}, after: edges, entries: at[edgeEntries], inRank: inRank}
+		return s.sumLists(split, lists.edges, a, x, out, e)
 	}
-	toVertices := listsArguments{
-		after:   scaleArguments{parts: at[vertexParts], chosen: m.Out},
-		offsets: at[vertexOffsets], entries: at[vertexEntries], outRank: outRank, rows: uint32(lists.vertices),
+	toVertices := func(x Matrix, before scaleArguments) error {
+		split := Split{at[vertexOffsets], 0, at[vertexOwners], lists.piece, lists.pieces[1], scratch}
+		a := listsArguments{before: before, after: scaleArguments{parts: at[vertexParts], chosen: m.Out}, entries: at[vertexEntries], outRank: outRank}
+		return s.sumLists(split, lists.vertices, a, x, out, e)
 	}
 	switch m.Hops {
 	case plan.Stay:
-		return s.sumLists(listsArguments{inRank: inRank, outRank: outRank, rows: uint32(lists.vertices)}, x, out, e)
+		return s.sumLists(Split{}, lists.vertices, listsArguments{inRank: inRank, outRank: outRank}, x, out, e)
 	case plan.ToEdges:
-		return s.sumLists(toEdges, x, out, e)
+		return toEdges(out, e)
 	case plan.ToVertices:
-		toVertices.before = edges
-		return s.sumLists(toVertices, x, out, e)
+		return toVertices(x, edges)
 	}
-	between := Matrix{scratch.Address, lists.edges, x.Cols, Float32}
-	if err := scratch.holds(between.Rows * between.Cols); err != nil {
+	between := Matrix{scratch.Address + Address(4*lists.ListsScratch(plan.ToEdges, x.Cols)), lists.edges, x.Cols, Float32}
+	if err := toEdges(between, Epilogue{}); err != nil {
 		return err
 	}
-	if err := s.sumLists(toEdges, x, between, Epilogue{}); err != nil {
-		return err
-	}
-	return s.sumLists(toVertices, between, out, e)
+	return toVertices(between, scaleArguments{})
 }
 
 // BlockSums sets row r of out to the sum of the rows of x that are listed in
 // entries[offsets[r]:offsets[r+1]]. Both lists are int32, and are not checked.
 func (s Stream) BlockSums(x, out Matrix, offsets, entries Address) error {
+	return s.Product(HopLists{Split{Offsets: offsets}, entries}, 0, x, out, Epilogue{})
+}
+
+// Product sets out to the epilogue of a sparse matrix times x. The matrix has a float32 in values
+// for each place, or ones if that is 0.
+func (s Stream) Product(hop HopLists, values Address, x, out Matrix, e Epilogue) error {
 	if err := errors.Join(x.fits(x.Rows, x.Cols), out.fits(out.Rows, x.Cols)); err != nil {
 		return err
 	}
-	return s.sumLists(listsArguments{offsets: offsets, entries: entries, rows: uint32(out.Rows)}, x, out, Epilogue{})
+	return s.sumLists(hop.Split, out.Rows, listsArguments{entries: hop.Senders, values: values}, x, out, e)
 }
 
-func (s Stream) sumLists(a listsArguments, x, out Matrix, e Epilogue) error {
-	lanes, groups := lanesFor(x.Cols), groupsFor(x.Cols)
-	a.epilogue, a.in, a.out = e.arguments(), x.Address, out.Address
-	a.width, a.lanes, a.longRow = uint32(x.Cols), uint32(lanes), uint32(s.longRow)
-	a.outFormat = out.format(e.Bias, e.Residual)
-	return launch(s, kernelLists+kernel(x.format()), ceilDiv(int(a.rows), groups), tiles(x.Cols, lanes), slicesBytes(groups), a)
+func (s Stream) sumLists(split Split, rows int, a listsArguments, x, out Matrix, e Epilogue) error {
+	lanes := lanesFor(x.Cols)
+	a.epilogue, a.out, a.scratch = e.arguments(), out.Address, split.Scratch.Address
+	a.width, a.lanes, a.outFormat = uint32(x.Cols), uint32(lanes), out.format(e.Bias, e.Residual)
+	return s.eachLaunch(split, rows, x.Cols, func(cut splitArguments, blocks, shared int) error {
+		if cut.joins != 0 {
+			x.Address, x.Type = a.scratch, Float32
+			a.before, a.entries, a.values, a.inRank = scaleArguments{}, 0, 0, 0
+		}
+		a.split, a.in = cut, x.Address
+		return launch(s, kernelLists+kernel(x.format()), blocks, tiles(x.Cols, lanes), shared, a)
+	})
 }
-
-// slicesBytes is the shared memory in which a block joins a long row: a quad for each thread,
-// and a Span for each group.
-func slicesBytes(groups int) int { return threads*quadBytes + 8*groups }

@@ -12,11 +12,11 @@ type term struct {
 
 // merged drops each stage that is not worth its launch. Its readers then read its
 // sources themselves.
-func (t Tuning) merged(p *plan.Program[float32], groups int) *plan.Program[float32] {
+func (t Tuning) merged(p *plan.Program[float32], on *plan.Target, groups int) *plan.Program[float32] {
 	// What a block loads in the time of a launch.
 	blockLoads := groups * t.stageCost / max(t.latencyCost, 1)
 	for s := 0; s+2 < len(p.Stages); {
-		if sums := writtenOut(p, s, t.stageCost); sums != nil && isCheaper(p, s, sums, t.stageCost, blockLoads) {
+		if sums := writtenOut(p, s, t.stageCost); sums != nil && isCheaper(p, on, s, sums, t.stageCost, blockLoads) {
 			p = without(p, s, sums)
 		} else {
 			s++
@@ -58,16 +58,26 @@ func substituted(terms []term, sums map[uint32][]term, source uint32, weight flo
 	return terms
 }
 
-// isCheaper says whether the later stages gain few enough loads, in all and in each block.
-func isCheaper(p *plan.Program[float32], s int, sums map[uint32][]term, loads, blockLoads int) bool {
-	for _, task := range p.Tasks[p.Stages[s+1]:] {
-		gained := 0
-		for _, source := range p.Col[p.Ptr[task.Begin]:p.Ptr[task.End]] {
-			if int(source) < p.Scratch {
-				gained += max(len(sums[source])-1, 0)
+// isCheaper says whether the later stages gain few enough loads, in all and in each block, and
+// whether no block becomes too long for its launch.
+func isCheaper(p *plan.Program[float32], on *plan.Target, s int, sums map[uint32][]term, loads, blockLoads int) bool {
+	for s++; s+1 < len(p.Stages); s++ {
+		total, longest := 0, 0
+		for _, task := range p.Tasks[p.Stages[s]:p.Stages[s+1]] {
+			sources, gained := p.Col[p.Ptr[task.Begin]:p.Ptr[task.End]], 0
+			for _, source := range sources {
+				if int(source) < p.Scratch {
+					gained += max(len(sums[source])-1, 0)
+				}
+			}
+			if loads -= gained; loads < 0 || gained > blockLoads {
+				return false
+			}
+			if total += len(sources) + gained; gained > 0 {
+				longest = max(longest, len(sources)+gained)
 			}
 		}
-		if loads -= gained; loads < 0 || gained > blockLoads {
+		if longest > on.LongestTask(total) {
 			return false
 		}
 	}

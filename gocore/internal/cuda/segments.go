@@ -8,12 +8,10 @@ import (
 // In this file, lists are int32 and are not checked. An incidence's place is its row in
 // each matrix that has one for every incidence.
 
-// HopLists is a hop's CSR arrays: each receiver's senders, and their incidences' places. Cuts may be
-// nil, and one block then takes each long row. Scratch has a row for each of the Cuts' rows of scratch.
+// HopLists is a hop's CSR arrays. Its owners are the receivers at the places.
 type HopLists struct {
-	Offsets, Senders, Places Address
-	Cuts                     *Table
-	Scratch                  Scratch
+	Split
+	Senders Address
 }
 
 // Pairs is the sender and the receiver at each of so many places.
@@ -39,45 +37,34 @@ func (h Heads) divide(width int) error {
 }
 
 type segmentsArguments struct {
-	offsets, senders, places, pieces                          Address
-	in, weights, best, chosen, out, scratch                   Address
-	sign                                                      float32
-	rows, width, heads, lanes, format, longRow, strict, joins uint32
+	split                                             splitArguments
+	senders, in, weights, best, chosen, out, scratch  Address
+	sign                                              float32
+	width, heads, lanes, format, outFormat, strict, _ uint32
 }
 
-// reduce takes one launch, and a second if it has pieces to join.
 func (s Stream) reduce(k kernel, hop HopLists, x, out Matrix, h Heads, sign float32, best Address) error {
 	if err := errors.Join(x.fits(x.Rows, x.Cols), out.fits(out.Rows, x.Cols), h.divide(x.Cols)); err != nil {
 		return err
 	}
-	lanes, groups := lanesFor(x.Cols), groupsFor(x.Cols)
+	if k != kernelSegmentSum && out.Type != Float32 {
+		return fmt.Errorf("%s writes only float32", kernelNames[k])
+	}
+	lanes, format := lanesFor(x.Cols), x.format(out.Address, best)
 	a := segmentsArguments{
-		offsets: hop.Offsets, senders: hop.Senders, places: hop.Places,
-		in: x.Address, weights: h.Weights, best: best, chosen: h.Chosen, out: out.Address, scratch: hop.Scratch.Address,
-		sign: sign, rows: uint32(out.Rows), width: uint32(x.Cols), heads: uint32(h.Count), lanes: uint32(lanes),
-		format: x.format(out.Address, best), longRow: uint32(s.longRow), strict: flag(h.Strict),
+		senders: hop.Senders, in: x.Address, weights: h.Weights, best: best, chosen: h.Chosen, out: out.Address, scratch: hop.Scratch.Address,
+		sign: sign, width: uint32(x.Cols), heads: uint32(h.Count), lanes: uint32(lanes),
+		format: format, outFormat: format&whole | uint32(out.Type), strict: flag(h.Strict),
 	}
-	run := func() error {
-		return launch(s, k, ceilDiv(int(a.rows), groups), tiles(x.Cols, lanes), slicesBytes(groups), a)
-	}
-	cuts := hop.Cuts
-	if cuts == nil || cuts.joins == 0 {
-		return run()
-	}
-	if err := errors.Join(out.fits(cuts.Out, x.Cols), hop.Scratch.holds(cuts.Scratch*x.Cols)); err != nil {
-		return err
-	}
-	at := cuts.addresses
-	a.offsets, a.pieces, a.rows = at[pieceOffsets], at[pieceTargets], uint32(cuts.pieces)
-	if err := run(); err != nil {
-		return err
-	}
-	a.offsets, a.pieces, a.rows = at[joinOffsets], at[joinTargets], uint32(cuts.joins)
-	a.senders, a.places, a.in, a.joins = at[joinSlots], at[joinSlots], a.scratch, 1
-	return run()
+	return s.eachLaunch(hop.Split, out.Rows, x.Cols, func(cut splitArguments, blocks, shared int) error {
+		if a.split = cut; cut.joins != 0 {
+			a.in, a.format = a.scratch, format&whole
+		}
+		return launch(s, k, blocks, tiles(x.Cols, lanes), shared, a)
+	})
 }
 
-// SegmentSum is cpu.SegmentSum or cpu.ChosenSum, in float32.
+// SegmentSum is cpu.SegmentSum or cpu.ChosenSum.
 func (s Stream) SegmentSum(hop HopLists, x, out Matrix, h Heads) error {
 	return s.reduce(kernelSegmentSum, hop, x, out, h, 1, 0)
 }
@@ -87,7 +74,7 @@ type chooseArguments struct {
 	incidences, width, heads, lanes, format, onlyFirst uint32
 }
 
-// SegmentMax is cpu.SegmentMax in float32, and fills h.Chosen unless that is 0. Only the first of
+// SegmentMax is cpu.SegmentMax with a float32 result, and fills h.Chosen unless that is 0. Only the first of
 // equal messages is chosen if firsts is not 0, but is room for another matrix like out.
 func (s Stream) SegmentMax(hop HopLists, pairs Pairs, x, out Matrix, h Heads, sign float32, firsts Address) error {
 	err, best := s.reduce(kernelSegmentMax, hop, x, out, h, sign, 0), out.Address

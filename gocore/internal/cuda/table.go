@@ -9,8 +9,6 @@ import (
 type Table struct {
 	// The rows that a plan reads, writes and needs as scratch. A list has In items.
 	In, Out, Scratch int
-	// Longest is the most entries in a row of a table of lists.
-	Longest int
 	// NoRoots is why the maps that take a degree's square root cannot run from these lists.
 	NoRoots error
 
@@ -21,8 +19,9 @@ type Table struct {
 	// The sizes of the hypergraph, in a table of lists.
 	vertices, edges int
 	isLists         bool
-	// The pieces, and the rows that are joined from several, in a table of cuts.
-	pieces, joins int
+	// In a table of lists, the length of a piece, and the Pieces of the hyperedges and the vertices.
+	piece  int
+	pieces [2]int
 }
 
 // IsLists reports whether it is a table of lists.

@@ -29,6 +29,14 @@ func (c CSR) Row(r int) []int32 { return c.Idx[c.Ptr[r]:c.Ptr[r+1]] }
 // Len is the length of row r.
 func (c CSR) Len(r int) int { return c.Ptr[r+1] - c.Ptr[r] }
 
+// Longest is the most entries in a row.
+func (c CSR) Longest() (most int) {
+	for r := range c.Rows() {
+		most = max(most, c.Len(r))
+	}
+	return most
+}
+
 // EndRow makes a row of the ids appended to Idx since the last one.
 func (c *CSR) EndRow() { c.Ptr = append(c.Ptr, len(c.Idx)) }
 

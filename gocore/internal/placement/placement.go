@@ -37,6 +37,8 @@ type Costs struct {
 	Launch float64
 	// Narrowest is the width below which a hop gets no cheaper.
 	Narrowest float64
+	// Scan is the cost of comparing one element of a dense input with its compressed copy.
+	Scan float64
 	// Skipping is the share of its time that a product takes if it skips zeros, given the density
 	// and the width that a zero saves. It is nil if the products are torch's. Those skip no zero
 	// and no row, and leave the epilogue to another pass.
@@ -54,6 +56,38 @@ type Shape struct {
 
 // Choose returns the cheapest placement of a dense product.
 func Choose(c Costs, s Shape) Placement {
+	placement, _ := cheapest(c, s)
+	return placement
+}
+
+// MostEntries is the non-zeros up to which an input that needs no gradient is cheaper to compare and
+// to multiply as a sparse matrix, both ways, than in any dense product. With no incidences, the
+// shape is that of the product alone.
+func MostEntries(c Costs, s Shape) float64 {
+	// The comparison, and each way a transposition and two launches for the sums.
+	const launches = 7
+	_, dense := cheapest(c, s)
+	if s.Incidences == 0 {
+		dense = 2 * s.Vertices * s.In * s.Out
+	} else {
+		dense -= 2*c.both(s, s.Out) + c.pass(s.Active, s.Out)
+	}
+	fixed := launches*c.Launch + c.Scan*s.Vertices*s.In + 2*c.Row*s.In*s.Out
+	return max(dense-fixed, 0) / (2 * c.Incidence * max(s.Out, c.Narrowest))
+}
+
+func (c Costs) pass(rows, width float64) float64 { return c.Launch + c.Row*rows*width }
+
+func (c Costs) sums(s Shape, width float64) float64 {
+	return c.Incidence * s.Incidences * max(width, c.Narrowest)
+}
+
+// both is a map of both hops, in which about half of the hyperedges' rows never leave the cache.
+func (c Costs) both(s Shape, width float64) float64 {
+	return 2*c.sums(s, width) + c.pass(s.Active, width) + c.pass(s.Edges/2, width)
+}
+
+func cheapest(c Costs, s Shape) (Placement, float64) {
 	in, out := s.In, s.Out
 	// product is that of so many rows, whose zeros save rows of the given width.
 	product := func(rows, density, width float64) float64 {
@@ -62,11 +96,9 @@ func Choose(c Costs, s Shape) Placement {
 		}
 		return rows * in * out * min(1, c.Skipping(density, width))
 	}
-	pass := func(rows, width float64) float64 { return c.Launch + c.Row*rows*width }
-	sums := func(width float64) float64 { return c.Incidence * s.Incidences * max(width, c.Narrowest) }
-	// About half of the hyperedges' rows never leave the cache in a map of both hops.
-	both := func(width float64) float64 { return 2*sums(width) + pass(s.Active, width) + pass(s.Edges/2, width) }
-	hop := func(width float64) float64 { return sums(width) + pass(s.Edges, width) }
+	pass := c.pass
+	both := func(width float64) float64 { return c.both(s, width) }
+	hop := func(width float64) float64 { return c.sums(s, width) + pass(s.Edges, width) }
 
 	// The products of First are priced for one row, as FirstOfAll makes them for more rows.
 	perRow, first := product(1, s.Filled, out), both(out)
@@ -101,9 +133,9 @@ func Choose(c Costs, s Shape) Placement {
 	// The whole map has savings that its hops lack, above all with more hyperedges than
 	// vertices. The hops also need searches of their own.
 	case s.Edges < s.Active && between < 0.9*min(first, last):
-		return Between
+		return Between, between
 	case last < first:
-		return Last
+		return Last, last
 	}
-	return early
+	return early, first
 }

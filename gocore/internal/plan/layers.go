@@ -8,17 +8,17 @@ import (
 // layered is a layout with no private rows: each row is computed in the stage before
 // its earliest user. A new hypergraph waits for this, so it keeps one bit a row where
 // the scheduler's state would miss the cache at every entry.
-func (n *net) layered(place []int32, loadLimit, rowLimit int) *layout {
+func (n *net) layered(place []int32, loadLimit func(stage []int32) int, rowLimit int) *layout {
 	l := &layout{net: n, order: make([]int32, 0, len(n.rows)), stages: []int{0}}
 	done := make([]bool, n.nodes())
 	for _, layer := range slices.Backward(n.layers()) {
 		layer = slices.DeleteFunc(layer, func(node int32) bool { return done[node] })
 		sortBy(layer, func(node int32) int32 { return place[node] })
-		begin, loads := len(l.order), 0
+		begin, loads, most := len(l.order), 0, loadLimit(layer)
 		for _, node := range layer {
 			done[node] = true
 			more, rows := len(n.sources(node))+loadsPerRow, len(l.order)-begin
-			if rows > 0 && (loads+more > loadLimit || n.isInner(node) && rows == rowLimit) {
+			if rows > 0 && (loads+more > most || n.isInner(node) && rows == rowLimit) {
 				l.tasks = append(l.tasks, Task{begin, begin, len(l.order)})
 				begin, loads = len(l.order), 0
 			}

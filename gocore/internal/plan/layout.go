@@ -55,7 +55,16 @@ func (s *scheduler) warm(node int32) {
 // arrange orders the rows that the outputs need by their place. With fuse, a row
 // that only one task uses is computed inside that task.
 func (n *net) arrange(place []int32, fuse bool, on *Target) *layout {
-	loadLimit := min(max((len(n.idx)+loadsPerRow*n.out)/on.wantedTasks, on.minTaskLoads), on.maxTaskLoads)
+	loadLimit := func(stage []int32) int {
+		total, loads := len(n.idx)+loadsPerRow*n.out, 0
+		if on.processors > 0 { // a GPU has to fill its processors in a small stage too
+			for _, node := range stage {
+				loads += len(n.sources(node)) + loadsPerRow
+			}
+			total = min(total, 2*loads)
+		}
+		return min(max(total/on.wantedTasks, on.minTaskLoads), on.maxTaskLoads)
+	}
 	if !fuse {
 		memory.Need(planning, 24*len(n.rows))
 		return n.layered(place, loadLimit, on.taskRows)
@@ -63,7 +72,7 @@ func (n *net) arrange(place []int32, fuse bool, on *Target) *layout {
 	memory.Need(planning, 48*len(n.rows)+8*n.nodes()) // with what its estimate takes
 	s := scheduler{
 		net: n, state: make([]rowState, len(n.rows)), order: make([]int32, 0, len(n.rows)),
-		loadLimit: float32(loadLimit), rowLimit: float32(on.taskRows),
+		rowLimit: float32(on.taskRows),
 	}
 	for _, node := range n.idx {
 		if n.isInner(node) {
@@ -83,6 +92,7 @@ func (n *net) arrange(place []int32, fuse bool, on *Target) *layout {
 	bounds := []int{0}
 	for len(roots) > 0 {
 		sortBy(roots, func(node int32) int32 { return place[node] })
+		s.loadLimit = float32(loadLimit(roots))
 		s.cutTasks(roots)
 		bounds = append(bounds, len(s.tasks))
 		roots, s.ready = s.ready, roots[:0]

@@ -36,7 +36,7 @@ func hopNet(c circuit, on *Target) *net {
 	for r := range n.rows {
 		n.rows[r] = span{c.Ptr[r], c.Ptr[r+1]}
 	}
-	return n.cutLongRows(on.maxRow)
+	return n.cutLongRows(on)
 }
 
 // bothNet runs toEdges and then its transpose, and adds the collapsed matrix, if
@@ -85,11 +85,23 @@ func bothNet(toEdges circuit, collapsed *matrix, on *Target) *net {
 	for r := numV; r < toVertices.Rows(); r++ {
 		add(toVertices, r, 2*numV, numV+partials)
 	}
-	return n.cutLongRows(on.maxRow)
+	return n.cutLongRows(on)
 }
 
 // cutLongRows turns each long row into the sum of its pieces.
-func (n *net) cutLongRows(maxRow int) *net {
+//
+// Pieces cost a stage. So none is made unless a row is too long for its own, and then they are
+// made well short of that limit.
+func (n *net) cutLongRows(on *Target) *net {
+	stage := len(n.idx)
+	if n.edges > 0 {
+		stage /= 2
+	}
+	limit := on.LongestTask(stage)
+	if !slices.ContainsFunc(n.rows, func(row span) bool { return row.end-row.begin > limit }) {
+		return n
+	}
+	maxRow := on.LongestTask(stage / 3)
 	for r := 0; r < len(n.rows); r++ {
 		for n.rows[r].end-n.rows[r].begin > maxRow {
 			whole, begin := n.rows[r], len(n.idx)

@@ -9,6 +9,8 @@ type Target struct {
 	// maxRow is the most entries that one task sums for one row. Longer rows are cut
 	// at plan time, so they spread over threads and their sums keep a fixed order.
 	maxRow int
+	// On a GPU, a task may also have blockShare percent of the mean load of its processors.
+	processors, blockShare int
 	// A task's limits. Its private rows must stay near the processor, and even a
 	// small map should make enough tasks to share among many.
 	taskRows, minTaskLoads, maxTaskLoads, wantedTasks int
@@ -54,9 +56,10 @@ func cpuFor(incidences int) Target {
 // GPU describes a device. A task is a block, which sums Groups rows at once and has room
 // for SharedRows; both grow as rows narrow. The cuda package's Tuning explains the rest.
 type GPU struct {
-	Processors, Groups, SharedRows   int
-	LeastPiece, GroupRow, GroupLoads int
-	StageCost, LatencyCost           int
+	Processors, Groups, SharedRows int
+	LeastPiece, GroupLoads         int
+	LeastBlock, BlockShare         int
+	StageCost, LatencyCost         int
 }
 
 // Target is the device's for a hypergraph with so many incidences.
@@ -69,9 +72,19 @@ func (g GPU) Target(incidences int) Target {
 	share := incidences / (g.Processors * residentBlocks * g.Groups)
 	most := min(max(1<<bits.Len(uint(share))/8, 64), 512)
 	return Target{
-		maxRow: max(most, min(g.GroupRow*g.Groups, 8192)), taskRows: g.SharedRows, groups: g.Groups, leastPiece: g.LeastPiece,
-		minTaskLoads: g.GroupLoads * g.Groups, maxTaskLoads: g.Groups * (most + loadsPerRow), wantedTasks: 4 * residentBlocks * g.Processors,
+		maxRow: g.LeastBlock, processors: g.Processors, blockShare: g.BlockShare,
+		taskRows: g.SharedRows, groups: g.Groups, leastPiece: g.LeastPiece,
+		minTaskLoads: min(g.GroupLoads*g.Groups, g.LeastBlock), maxTaskLoads: g.Groups * (most + loadsPerRow), wantedTasks: 4 * residentBlocks * g.Processors,
 		cacheRows: 48 << 10, missCost: 3, rowCost: 2, stageCost: float64(g.StageCost),
 		residentTasks: residentBlocks * g.Processors, latencyCost: float64(g.LatencyCost),
 	}
+}
+
+// LongestTask is the most loads that one task should have in a stage of so many. The stage
+// would otherwise wait for it.
+func (on *Target) LongestTask(stage int) int {
+	if on.processors == 0 {
+		return on.maxRow
+	}
+	return max(on.maxRow, stage/on.processors*on.blockShare/100)
 }

@@ -223,5 +223,5 @@ func joinedNet(first, last weighted, collapsed *matrix, on *Target) *net {
 	for r := last.out; r < last.Rows(); r++ {
 		add(last, r, edges, edges+first.Rows())
 	}
-	return n.cutLongRows(on.maxRow)
+	return n.cutLongRows(on)
 }

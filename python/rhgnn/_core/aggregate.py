@@ -59,7 +59,9 @@ def reduce(
     if weights is None and how in ("sum", "mean"):
         scale = maps.EDGE_MEAN if to_edges else maps.OUT_INVERSE
         return linear(structure, x, code | scale if how == "mean" else code)
-    wide = widened(x)
+    # Nothing may be rounded to half precision before the result is.
+    is_one_op = how != "mean" and (weights is None or weights.dtype == x.dtype)
+    wide = summable(x) if is_one_op else widened(x)
     weights = None if weights is None else weights.to(wide.dtype)
     if how in ("max", "min"):
         y, _ = segment_max(wide, weights, how == "max", only_first, to_edges, structure)

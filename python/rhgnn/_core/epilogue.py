@@ -93,6 +93,10 @@ def dropped(x: Tensor, rate: float) -> Tensor:
 
 def drop(dropout: nn.Module, x: Tensor) -> Tensor:
     """``dropout(x)``. A sparse x stays sparse."""
+    if x.layout == torch.sparse_csr and not x.requires_grad:
+        # With the same indices, a GPU need not sort the entries again.
+        parts = x.crow_indices(), x.col_indices(), dropout(x.values().clone())
+        return torch.sparse_csr_tensor(*parts, x.shape, device=x.device, check_invariants=False)
     if x.layout != torch.strided:
         x = x.to_sparse().coalesce()
         values = dropout(x.values().clone())

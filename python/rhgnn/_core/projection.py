@@ -6,12 +6,19 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from .._native.abi import LayerSpec
 from .._native.torch_internals import is_transformed, is_wrapper, may_be_repeated
 from .._ops import project as ops
-from .._ops.backends import compressed
+from .._ops.activate import draw_seed
+from .._ops.backends import choice, compressed
+from .._ops.backends.dropout import seed_value
 from .._ops.checks import check_device
+from .._ops.definition import is_direct
+from .._ops.placement import most_entries
+from .._sparse import entries
 from .config import settings
-from .modules import is_stock_linear
+from .epilogue import activated, drop, rate_of
+from .modules import is_stock, is_stock_linear
 from .precision import FULL_PRECISION, is_autocast, widened, without_autocast
 
 # From this many output elements, reusing memory saves more than another op costs.
@@ -52,25 +59,33 @@ def sparse_multiplier(
     x: Tensor, weight: Tensor
 ) -> Callable[[Tensor, Tensor | None], Tensor] | None:
     """What multiplies x by a weight like this and adds a bias, if a sparse product pays."""
-    if x.layout != torch.strided and not x.is_cpu:
-        return lambda weight, bias: _biased(torch.mm(multipliable(x), weight.t()), bias)
     if x.layout != torch.strided and x.requires_grad:
-        return lambda weight, bias: _biased(torch.nn.functional.linear(x, weight), bias)
+        if x.is_cpu:
+            return lambda weight, bias: _biased(torch.nn.functional.linear(x, weight), bias)
+        return lambda weight, bias: _biased(torch.mm(multipliable(x), weight.t()), bias)
     is_compiling = torch.compiler.is_compiling()
     if x.layout != torch.strided:
         x = multipliable(x)
-    elif not x.is_cpu or not is_constant(x) or weight.shape[1] < compressed.NARROWEST:
-        return None  # off the CPU, a scan for zeros would wait for the device
-    elif is_compiling and weight.shape[1] <= 2 * weight.shape[0]:
+    elif not is_constant(x) or weight.shape[1] < compressed.NARROWEST:
+        return None
+    elif is_compiling and (not x.is_cpu or weight.shape[1] <= 2 * weight.shape[0]):
         # Only the op can see whether x is mostly zeros, and by then the projection has been placed
         # first. That is the right place in any case only if the features are wide.
         return None
     elif not is_compiling and (is_transformed() or is_wrapper(x) or is_wrapper(weight)):
         return None  # the compressed rows hang on a tensor's storage, which these tensors lack
+    elif not x.is_cpu and not _pays_on_device(x, weight):
+        return None
     token = ops.compress(x)
-    if not is_compiling and compressed.features_of(x, token) is None:
+    read = None if is_compiling or not x.is_cpu else choice.backend_for(x).features
+    if read and compressed.features_of(x, token, read) is None:
         return None
     return lambda weight, bias: ops.project(x, weight, token, bias)
+
+
+def _pays_on_device(x: Tensor, weight: Tensor) -> bool:
+    most = most_entries(LayerSpec(len(x), in_width=x.shape[1], out_width=len(weight)))
+    return most > 0 and x.dtype != torch.float64 and entries.is_worth_reading(x, weight, most)
 
 
 def projected(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -113,9 +128,25 @@ def project(linear: nn.Linear, x: Tensor) -> Tensor:
         return linear(x)
     # Torch lacks some of the sparse products in half precision.
     dtype = torch.get_autocast_dtype(x.device.type) if is_autocast(x) else x.dtype
-    bias = None if linear.bias is None else linear.bias.float()
+    if x.is_cpu or x.requires_grad or choice.kernels_for(x) is None:
+        x = x.float()
+    bias = None if linear.bias is None else linear.bias.to(x.dtype)
     with without_autocast(x):
-        return projected(x.float(), linear.weight.float(), bias).to(dtype)
+        return projected(x, linear.weight.to(x.dtype), bias).to(dtype)
+
+
+def project_dropped(linear: nn.Linear, dropout: nn.Module, x: Tensor) -> Tensor:
+    """``linear(dropout(x))``, for a model's input. Only its non-zeros are drawn for."""
+    rate = rate_of(dropout) if is_stock(dropout, nn.Dropout) else 0.0
+    is_dense = rate > 0 and x.layout == torch.strided and x.shape[1] >= compressed.NARROWEST
+    is_input = is_dense and is_direct(x) and is_constant(x) and can_project(linear, x)
+    if not (is_input and (x.is_cpu or _pays_on_device(x, linear.weight))):
+        return project(linear, drop(dropout, x))
+    seed = draw_seed(rate, x)
+    if (features := choice.backend_for(x).features(x, rate, seed_value(seed, rate, x))) is None:
+        return project(linear, activated(x, False, rate, seed))
+    matrix = features.as_coo(x)
+    return ops.project(matrix, linear.weight, compressed.token_for(matrix, features), linear.bias)
 
 
 def _head_dots(z: Tensor, vectors: Tensor) -> Tensor:

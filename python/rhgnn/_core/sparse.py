@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from .._native.torch_internals import is_learned, may_be_repeated
 from .._ops.activate import draw_seed
-from .._ops.checks import check_device
+from .._ops.checks import DTYPES, check_device
 from .._ops.map import propagate, propagate_epilogue
 from .._ops.softmax import segment_softmax
 from .._sparse import Incidences, maps
@@ -15,7 +16,7 @@ from .._sparse.pairs import pairs_of
 from .._sparse.products import product_of
 from .aggregate import reduce
 from .epilogue import activated
-from .precision import FULL_PRECISION
+from .precision import FULL_PRECISION, narrowed, widened
 from .reuse import strategy_bits
 
 __all__ = ["Factor", "factor_of", "normalised", "pairs_of", "product", "weighted"]
@@ -42,10 +43,10 @@ def product(
     if can_bake and not (saves and may_be_repeated()):
         known = product_of(factors, scales)
     if known is None or (structure := known.baked) is None:
-        y = _hop_by_hop(x, factors, scales)
+        y = _hop_by_hop(widened(x), factors, scales)
         for term in (bias, residual):
             y = y if term is None else y + term
-        y = activated(y, relu, rate, seed)
+        y = narrowed(activated(y, relu, rate, seed), x)
         return y if known is None else known.watch(y)
     code = maps.PRODUCT | (maps.BOTH if len(factors) == 2 else maps.TO_VERTICES)
     search_is_slow = len(factors) == 1 and structure.count >= _SLOW_SEARCH_ENTRIES
@@ -62,9 +63,10 @@ def _checked(
     """The factors and scales as constants, and whether they may be baked."""
     if len(factors) not in (1, 2) or len(scales) != len(factors) + 1:
         raise ValueError(f"a product has 1 or 2 factors and a scale more, not {len(factors)}")
-    if x.dim() != 2 or x.dtype not in FULL_PRECISION:
+    if x.dim() != 2 or x.dtype not in (FULL_PRECISION if x.is_cpu else DTYPES):
         raise TypeError(f"expected a float32 or float64 matrix, not {x.dtype} {tuple(x.shape)}")
     sizes, checked, can_bake = [x.shape[0]], [], True
+    summed = torch.promote_types(x.dtype, torch.float32)
 
     def constant(vector: Tensor, size: int) -> Tensor:
         nonlocal can_bake
@@ -73,7 +75,7 @@ def _checked(
         check_device(vector, x, "a factor or a scale")
         if is_learned(vector):
             vector, can_bake = vector.detach(), False
-        return vector.resolve_neg() if vector.dtype in FULL_PRECISION else vector.to(x.dtype)
+        return vector.resolve_neg() if vector.dtype in FULL_PRECISION else vector.to(summed)
 
     for factor in factors:
         pairs, values = factor

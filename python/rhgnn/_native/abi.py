@@ -16,21 +16,27 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "sample": (PTR, INT, INT, INT, PTR, PTR, PTR, PTR),
     "read_sample": (PTR, PTR, PTR, PTR, PTR),
     "cuda_open": (PTR, INT, PTR, PTR),
-    "cuda_table": (PTR, INT, PTR, PTR, INT, INT, INT, PTR, PTR, PTR, PTR),
+    "cuda_table": (PTR, INT, PTR, PTR, INT, INT, INT, PTR, PTR),
     "cuda_write": (PTR, PTR, INT, INT),
     "cuda_tune": (PTR, PTR, INT, PTR),
     "cuda_map_scratch": (PTR, INT, INT, PTR),
     "cuda_gather": (PTR, PTR, PTR, INT, INT, PTR, PTR),
+    "cuda_gather_gated": (PTR, PTR, PTR, PTR, PTR),
     "cuda_activate": (PTR, PTR, INT, PTR, PTR),
     "cuda_gate": (PTR, PTR, PTR, INT, PTR, PTR, INT),
     "cuda_move_rows": (PTR, PTR, INT, INT, INT, INT, INT, INT, INT),
     "cuda_pin": (PTR, INT, INT, PTR),
     "cuda_unpin": (PTR, INT),
-    "cuda_segment_sum": (PTR, PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT, INT),
-    "cuda_segment_max": (PTR, PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT),
-    "cuda_pair_dots": (PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT),
+    "cuda_pieces": (PTR, PTR, INT, INT, PTR, PTR),
+    "cuda_product": (PTR, PTR, PTR, PTR, INT, INT, INT),
+    "cuda_redo_product": (PTR, PTR, PTR, INT, INT, INT, INT, INT, INT, INT),
+    "cuda_drop_entries": (PTR, PTR, INT, INT, INT, INT, INT, PTR),
+    "cuda_segment_sum": (PTR, PTR, PTR, PTR, INT, INT, INT, INT, INT),
+    "cuda_segment_max": (PTR, PTR, PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT, INT),
+    "cuda_pair_dots": (PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT, INT),
     "cuda_pair_scores": (PTR, PTR, INT, INT, REAL, REAL, REAL, REAL, INT, INT, INT, INT, INT, INT, INT, INT),
-    "cuda_segment_softmax": (PTR, PTR, PTR, INT, INT, INT, INT, INT, INT, INT),
+    "cuda_segment_softmax": (PTR, PTR, PTR, PTR, INT),
+    "cuda_compare_nonzeros": (PTR, PTR, INT, INT, INT, INT, INT, INT),
     "cuda_compare": (PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT),
     "features": (INT, INT, PTR, REAL, INT, PTR, PTR),
     "count_features": (PTR, PTR),
@@ -63,7 +69,9 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "grid_fit": (PTR, PTR),
     "place": (PTR, PTR, PTR, PTR),
     "bind": (PTR, PTR, PTR, PTR, PTR),
-    "cuda_bind": (PTR, PTR, PTR, PTR, PTR, PTR, PTR, PTR, PTR),
+    "most_entries": (PTR, PTR),
+    "cuda_reads_gradient": (PTR, PTR, INT, PTR),
+    "cuda_bind": (PTR, PTR, PTR, PTR, PTR, PTR, PTR, PTR, INT, PTR),
     "run_pass": (PTR, PTR),
     "hypergcn_endpoints": (INT, PTR, PTR, PTR),
     "link": (PTR, INT, PTR, PTR, PTR),
@@ -145,8 +153,7 @@ STRATEGY_SHIFT = 11
 
 class TableKind(IntEnum):
     PLAN = 0
-    CUTS = 1
-    LISTS = 2
+    LISTS = 1
 
 
 class Known(IntEnum):
@@ -256,6 +263,11 @@ class Workspace(Structure):
 class ScheduleRequest(Structure):
     __slots__ = ()
     _fields_ = (("to_edges", BOOL), ("order", INT), ("policy", INT), ("row_bytes", INT), ("room", INT), ("sums", INT), ("entries", INT), ("handle", PTR), ("buffer", INT), ("slots", INT), ("blocks", INT), ("sent", INT), ("indices", INT),)
+
+
+class HopCall(Structure):
+    __slots__ = ()
+    _fields_ = (("offsets", PTR), ("senders", PTR), ("places", PTR), ("owners", PTR), ("piece", INT), ("pieces", INT),)
 
 
 class FeatureLayout(IntEnum):

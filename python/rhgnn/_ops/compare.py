@@ -8,14 +8,13 @@ from torch import Tensor
 from .._native.torch_internals import is_ordinary
 from .._sparse import cache
 from .backends import choice
+from .backends.cuda import blocks_to_compare
 from .backends.torch_ops import TORCH
-
-_ELEMENTS_PER_BLOCK, _MOST_BLOCKS = 2048, 1024
 
 
 def first_equal(given: Sequence[Tensor], candidates: Sequence[Sequence[Tensor]]) -> int | None:
     """The place of the first list of private copies that equals the tensors."""
-    blocks = min(max(map(Tensor.numel, given)) // _ELEMENTS_PER_BLOCK + 1, _MOST_BLOCKS)
+    blocks = blocks_to_compare(max(map(Tensor.numel, given)))
     shape = len(candidates), len(given), blocks
     differs = torch.empty(shape, dtype=torch.float32, device=given[0].device)
     backend = choice.kernels_for(differs) or TORCH

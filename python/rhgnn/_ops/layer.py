@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 from torch.autograd.profiler import record_function
 
+from .._native import streams
 from .._native.abi import Demand, LayerSpec, PassSpec, Placement
 from .._native.graph import Graph
 from .._native.torch_internals import describe_call, direct_apply, is_profiled, retains_graph
-from .._sparse import Incidences, kept, maps
+from .._sparse import Incidences, entries, kept, maps
 from . import placement as placing
 from .backends import compressed, dropout, seeds
-from .backends.compressed import Features
+from .backends.compressed import DeviceFeatures, Features
 from .backends.cuda import Cuda
 from .backends.products import suits_go
 from .checks import check_factor, matrix
@@ -24,7 +25,7 @@ from .map import gate, propagate
 from .passes import DevicePass, Grads, HostPass, MisplacedError
 from .project import compress, project, weight_grad
 
-_COMPRESSED = int(Placement.COMPRESSED)
+_COMPRESSED, _FIRST_OF_ALL = int(Placement.COMPRESSED), int(Placement.FIRST_OF_ALL)
 
 
 class Layer:
@@ -44,14 +45,16 @@ class Layer:
         self.listed = graph.active if not kernels and spec.active < spec.vertices else None
         self.suits_go = suits_go(spec.in_width * spec.out_width)
         self.is_constant = spec.demand != Demand.INPUT_GRADIENT and not kernels
-        is_dense = x.layout == torch.strided
+        self.is_dense = is_dense = x.layout == torch.strided
+        self.most_entries = placing.most_entries(spec) if kernels and spec.compressible else 0
         # On the CPU this is only the latest choice, which Go checks against each call's zeros.
         if kernels:
-            self.placement = placing.place(spec) if is_dense else int(Placement.FIRST_OF_ALL)
+            self.placement = placing.place(spec) if is_dense else _FIRST_OF_ALL
         elif is_dense and self.suits_go:
             self.placement = placing.place(spec, graph.value, (x := x.contiguous()).data_ptr())
         else:
             self.placement = _COMPRESSED
+        self.warmed = self.placement
 
     def layout(self, placement: int) -> placing.Layout:
         spec = self.spec
@@ -59,21 +62,39 @@ class Layer:
 
     def bind(self, graph: Graph, placement: int, demand: int) -> HostPass | DevicePass:
         before, after, back, rows = self.layout(placement)
+        reads_gradient = False
         if demand != Demand.OUTPUT:
+            if self.kernels and back:
+                reads_gradient = self.kernels.reads_gradient(self.spec, back)
+                back = maps.transposed(after) if reads_gradient else back
             before, after = maps.transposed(before) if demand == Demand.INPUT_GRADIENT else 0, back
         threads = torch.get_num_threads()
         spec = PassSpec(placement, demand, threads, before, after, self.bias_map, rows)
         if self.kernels is None:
             return HostPass(graph, self.spec, spec, self.trains)
-        return DevicePass(graph, self.spec, spec, self.trains, self.kernels, self.has_bias)
+        return DevicePass(
+            graph, self.spec, spec, self.trains, self.kernels, self.has_bias, reads_gradient
+        )
 
     def apply(
         self, given: Tensor, weight: Tensor, bias: Tensor | None, structure: Incidences,
         graph: Graph, retry: tuple[int, int] | None = None,
     ) -> Tensor | None:  # fmt: skip
         """The output, or None if the product proves to be a dense one that torch makes faster."""
-        (placement, seed), x, features, recalled = retry or (self.placement, 0), given, None, None
-        if placement == _COMPRESSED:
+        (placement, seed), x, recalled = retry or (self.placement, 0), given, None
+        features: Any = None
+        if self.kernels:
+            most = self.most_entries
+            if not self.is_dense or (most and entries.is_worth_reading(x, weight, most)):
+                features = self.kernels.features(x)
+            # A CUDA graph can use only the plans that its warm-up did.
+            if features is not None:
+                placement = self.warmed = _FIRST_OF_ALL
+            elif self.warmed != placement and streams.is_capturing(x.device):
+                placement = self.warmed
+            else:
+                self.warmed = placement
+        elif placement == _COMPRESSED:
             features = compressed.read(x, self.listed)
             if features is None and not self.suits_go:
                 return None
@@ -108,7 +129,7 @@ class _Call(NamedTuple):
     placement: int
     maps_input: bool
     structure: Incidences
-    features: Features | None
+    features: Features | DeviceFeatures | None
 
 
 def _bind_backward(
@@ -191,7 +212,7 @@ class RhgnnLayer(torch.autograd.Function):
         # After a fork, the handles of the parent's Go mean nothing.
         if (backward := layer.passes.get(key)) is None or not backward.owner.alive:
             backward = layer.passes[key] = _bind_backward(call, wanted, *tensors)
-        if features is not None and not features.owner.alive:
+        if isinstance(features, Features) and not features.owner.alive:
             features = compressed.read(tensors[1], layer.listed)
         return *backward.backward(*tensors, features, wanted), None
 

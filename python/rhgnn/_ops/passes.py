@@ -18,7 +18,7 @@ from .._native.graph import Graph
 from .._native.library import Handle
 from .._sparse import kept, maps
 from .backends import dropout, seeds
-from .backends.compressed import Features
+from .backends.compressed import DeviceFeatures, Features
 from .backends.cuda import Cuda
 
 Grads = tuple[Tensor | None, Tensor | None, Tensor | None]
@@ -139,11 +139,11 @@ class HostPass(Pass):
 
 
 class DevicePass(Pass):
-    """Torch makes the products, and Go launches what lies on either side of them."""
+    """Torch makes the dense products, and Go launches what lies on either side of them."""
 
     def __init__(
         self, graph: Graph, layer: LayerSpec, spec: PassSpec, trains: bool, kernels: Cuda,
-        has_bias: bool,
+        has_bias: bool, reads_gradient: bool,
     ) -> None:  # fmt: skip
         super().__init__(graph, layer, spec, trains)
         self.kernels, self.device = kernels, kernels.device
@@ -160,7 +160,7 @@ class DevicePass(Pass):
         self.memory = [table.memory for table in self.tables] + ([factors] if factors else [])
         handles = [table.value if table else 0 for table in (before, after, lists)]
         handles.append(factors.tensor.data_ptr() if factors else 0)
-        self._bind(graph, "cuda_bind", layer, spec, kernels.opened.value, *handles)
+        self._bind(graph, "cuda_bind", layer, spec, kernels.opened.value, *handles, reads_gradient)
         self.streams: set[int] = set()
 
     def _start(self, like: Tensor) -> tuple[LayerCall, Tensor, bool]:
@@ -175,14 +175,20 @@ class DevicePass(Pass):
         call = LayerCall(stream=stream, scratch=scratch.data_ptr(), scratch_size=size)
         return call, scratch, is_capturing
 
-    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, *_: Any) -> Results:
+    def forward(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, _seed: int,
+        features: DeviceFeatures | None, *_: Any,
+    ) -> Results:  # fmt: skip
         call, _scratch, is_capturing = self._start(weight)
         (in_width, out_width), mapped = self.widths, None
         if self.maps_input:
             x, mapped = x.contiguous(), weight.new_empty(self.rows, in_width)
             call.x, call.mapped = x.data_ptr(), mapped.data_ptr()
             self.owner.call("run_pass", self.value, byref(call))
-        product = torch.mm(x if mapped is None else mapped, weight.t()).contiguous()
+        if features is None:
+            product = torch.mm(x if mapped is None else mapped, weight.t()).contiguous()
+        else:
+            product = self.kernels.project_features(features, weight)
         out, mask = weight.new_empty(self.num_v, out_width), None
         call.product, call.out = product.data_ptr(), out.data_ptr()
         if self.mask:
@@ -199,10 +205,12 @@ class DevicePass(Pass):
 
     def backward(
         self, grad: Tensor, multiplied: Tensor, weight: Tensor, mask: Tensor | None,
-        features: None, wanted: tuple[bool, ...],
+        features: DeviceFeatures | None, wanted: tuple[bool, ...],
     ) -> Grads:  # fmt: skip
         (call, _scratch, _), (in_width, out_width) = self._start(grad), self.widths
         grad, product = grad.contiguous(), grad.new_empty(self.rows, out_width)
+        if grad.data_ptr() % 16:  # a mask is read only beside aligned rows
+            grad = grad.clone()
         call.grad, call.product = grad.data_ptr(), product.data_ptr()
         x_grad = weight_grad = bias_grad = gated = None
         if self.workspace.gated:
@@ -213,12 +221,11 @@ class DevicePass(Pass):
             call.bias_grad = (bias_grad := grad.new_empty(out_width)).data_ptr()
         self.owner.call("run_pass", self.value, byref(call))
         del gated  # what follows on this stream may have its memory
-        # A product with `out` keeps its precision, even if backward was called under autocast.
-        if wanted[1] and multiplied.layout is torch.strided:
-            weight_grad = torch.mm(product.t(), multiplied, out=grad.new_empty(weight.shape))
+        if wanted[1] and features is not None:
+            weight_grad = self.kernels.features_weight_grad(features, product)
         elif wanted[1]:
-            with torch.autocast(self.device.type, enabled=False):
-                weight_grad = torch.mm(multiplied.t(), product).t()
+            # A product with `out` keeps its precision, even if backward was called under autocast.
+            weight_grad = torch.mm(product.t(), multiplied, out=grad.new_empty(weight.shape))
         if wanted[0]:
             x_grad = mapped = torch.mm(product, weight, out=grad.new_empty(self.rows, in_width))
             if self.maps_input:

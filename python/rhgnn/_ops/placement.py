@@ -39,6 +39,11 @@ def place(spec: LayerSpec, graph: int = 0, x: int = 0) -> int:
     return library().ask("place", byref(spec), graph, x)
 
 
+def most_entries(spec: LayerSpec) -> int:
+    """The non-zeros up to which a GPU multiplies a dense input as a sparse one. It may be 0."""
+    return library().ask("most_entries", byref(spec))
+
+
 @run_while_tracing
 def place_by_sizes(sizes: tuple[int, ...], is_constant: bool, on_device: bool) -> int:
     """``place`` for torch's product, from the six sizes that a LayerSpec starts with."""

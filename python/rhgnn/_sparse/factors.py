@@ -9,8 +9,9 @@ from .._native.library import library
 from .._native.torch_internals import coo_entries, unwrapped
 from . import cache
 from .arrays import LIMIT
+from .entries import entries_of
 from .incidences import Incidences
-from .pairs import cached, footprint, pairs_of
+from .pairs import cached, footprint, on_host, pairs_of, should_read
 
 
 class Factor(NamedTuple):
@@ -24,18 +25,21 @@ class Factor(NamedTuple):
 
 
 def factor_of(matrix: Tensor) -> Factor | None:
-    """A float32 or float64 matrix as a Factor, or None where a sparse product would not pay.
+    """A floating-point matrix as a Factor, or None where a sparse product would not pay.
 
-    A dense matrix is read only on the CPU, as a scan would wait for another device. Its zeros are
-    left out, so unlike a dense product's they do not spread a NaN or an infinity.
+    The zeros of a dense matrix are left out, so unlike a dense product's they do not spread a NaN
+    or an infinity. On the CPU, only float32 and float64 are read.
     """
-    if matrix.dim() != 2 or matrix.dtype not in (torch.float32, torch.float64):
+    halves = () if matrix.is_cpu else (torch.float16, torch.bfloat16)
+    if matrix.dim() != 2 or matrix.dtype not in (torch.float32, torch.float64, *halves):
         return None
     (rows, columns), layout = matrix.shape, matrix.layout
     if not 0 < min(rows, columns) <= max(rows, columns) <= LIMIT // 3:
         return None
+    if layout == torch.strided and not matrix.is_cpu:
+        return _from_device(matrix)
     if layout == torch.strided:
-        return _from_dense(matrix) if matrix.is_cpu and not matrix.is_neg() else None
+        return None if matrix.is_neg() else _from_dense(matrix)
     if matrix.dense_dim():
         return None
     if layout == torch.sparse_coo:
@@ -58,6 +62,20 @@ def _read_rows(bounds: Tensor, ids: Tensor, senders: int) -> Incidences:
 def _from_compressed(bounds: Tensor, ids: Tensor, matrix: Tensor, senders: int) -> Factor:
     pairs = cached(("compressed", senders), (bounds, ids), _read_rows, bounds, ids, senders)
     return Factor(pairs, matrix.values().detach())
+
+
+def _from_device(matrix: Tensor) -> Factor | None:
+    """The host reads the pairs, for a plan, once they are reused."""
+    if (found := entries_of(matrix)) is None or found.unchecked is not None:
+        return None
+    pairs, values, _ = found
+    stored = pairs.t() if pairs.is_transposed else pairs
+    entry = cache.find("on host", (), stored.members)
+    if entry is None and pairs.is_on_device and should_read(pairs):
+        entry = cache.add("on host", (), on_host(stored), footprint(pairs), stored.members)
+    if entry is not None:
+        pairs = entry.value.t() if pairs.is_transposed else entry.value
+    return Factor(pairs, values)
 
 
 def _scanned(x: Tensor, *arrays: Any) -> tuple[int, ...]:

@@ -50,7 +50,7 @@ def cached(
         with torch.inference_mode(False), without_transforms():
             pairs = read(*args)
             # The pairs' own arrays serve as the private copies where they can.
-            is_plain = read is _read and pairs.members.device == tensors[0].device
+            is_plain = read is read_pairs and pairs.members.device == tensors[0].device
             copies: Any = (pairs.members, pairs.edges) if is_plain else None
             entry = cache.add(key, tensors, pairs, footprint(pairs), copies=copies)
     if (pairs := entry.value).is_on_device and should_read(pairs):
@@ -90,7 +90,7 @@ def pairs_of(source: Any, target: Any, senders: int, receivers: int | None) -> I
     """
     args = source, target, senders, receivers
     if source is not None and target is not None and receivers is not None:
-        return cached(("pairs", senders, receivers), (source, target), _read, *args)
+        return cached(("pairs", senders, receivers), (source, target), read_pairs, *args)
     given = [ids for ids in (source, target) if ids is not None]
     return cached(("pairs", senders, receivers, source is None), given, _completed, *args)
 
@@ -103,7 +103,8 @@ def _completed(source: Any, target: Any, senders: int, receivers: int | None) ->
     return pairs_of(source, target, senders, rows_for(target) if receivers is None else receivers)
 
 
-def _read(source: Tensor, target: Tensor, senders: int, receivers: int) -> Incidences:
+def read_pairs(source: Tensor, target: Tensor, senders: int, receivers: int) -> Incidences:
+    """``pairs_of``, for a caller that keeps the result itself."""
     if swapped := cache.find(("pairs", receivers, senders), (target, source)):
         return swapped.value.t()
     count = arrays.count(len(source), "the number of pairs")

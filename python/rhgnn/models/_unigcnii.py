@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from .._core.checks import check_matrix, checked_count
 from .._core.epilogue import Epilogue, drop
-from .._core.projection import project
+from .._core.projection import project, project_dropped
 from .._hypergraph.hypergraph import Hypergraph
 from ..nn import UniGCNIIConv
 from ..nn._reset import Resettable
@@ -56,7 +56,7 @@ class UniGCNII(Resettable):
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
         check_matrix(X)
-        X0 = Epilogue(self.act).apply(project(self.embed, drop(self.drop, X)))
+        X0 = Epilogue(self.act).apply(project_dropped(self.embed, self.drop, X))
         X = drop(self.drop, X0)
         for layer in self.layers:
             X = layer(X, hg, X0)

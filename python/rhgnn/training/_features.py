@@ -42,9 +42,4 @@ def normalized(x: Tensor) -> Tensor:
 
 def dropped(x: Tensor, rate: float) -> Tensor:
     """The features of one training step."""
-    if rate == 0:
-        return x
-    if x.layout != torch.sparse_csr:
-        return drop(nn.Dropout(rate), x)
-    values = nn.functional.dropout(x.values(), rate)
-    return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape)
+    return x if rate == 0 else drop(nn.Dropout(rate), x)

@@ -8,22 +8,21 @@ import torch
 from torch import Tensor, cuda, nn
 
 from rhgnn._native.torch_internals import abandon_graph_pool
+from rhgnn._ops import compare
+from rhgnn._ops.backends import choice
 
 # The first step runs the plain plan, the second makes the searched one, and the third is steady.
 _EAGER_STEPS = 3
 _WAIT_WARNING = "called a synchronizing CUDA operation"
 _MODE_WARNING = "Synchronization debug mode"
-_MOST_DENSE_BYTES = 256 << 20
-
-
-def capturable(features: Tensor) -> Tensor:
-    """Sparse features on a GPU as dense ones, which a graph can multiply, if those are small."""
-    is_small = features.numel() * features.element_size() <= _MOST_DENSE_BYTES
-    return features.to_dense() if _is_on_gpu(features) and is_small else features
 
 
 def _is_on_gpu(features: Tensor) -> bool:
     return features.is_cuda
+
+
+def _has_kernels(features: Tensor) -> bool:
+    return _is_on_gpu(features) and choice.kernels_for(features) is not None
 
 
 class Gradients:
@@ -45,7 +44,9 @@ class Gradients:
         # Autograd and cuBLAS keep state by stream, so the warm-up runs where the capture will.
         self._stream = cuda.Stream(features.device) if _is_on_gpu(features) else None
         # Torch's sparse products wait for the device in ways that it does not report.
-        self._may_capture = is_steady and features.layout == torch.strided
+        self._may_capture = is_steady and (
+            features.layout == torch.strided or _has_kernels(features)
+        )
         self._steps = 0
         self._replay: Callable[[], Tensor] | None = None
 
@@ -68,7 +69,8 @@ class Gradients:
                 return self._eager_on(stream)
             with _watching_for_waits() as waits:
                 loss = self._eager_on(stream)
-            self._may_capture = not waits
+            # Inside a graph, the cache's comparisons are left to the device.
+            self._may_capture = set(waits) <= {compare.__file__}
             return loss
 
     def _eager(self) -> Tensor:
@@ -112,7 +114,7 @@ class Gradients:
 
 @contextlib.contextmanager
 def _watching_for_waits() -> Iterator[list[str]]:
-    """Yields a list that afterwards holds each wait of the host's, which no graph can capture."""
+    """Yields a list that afterwards names the file of each wait of the host's."""
     waits, usual, caught = list[str](), cuda.get_sync_debug_mode(), []
     try:
         with warnings.catch_warnings(record=True) as caught:
@@ -125,6 +127,6 @@ def _watching_for_waits() -> Iterator[list[str]]:
     finally:
         for each in caught:
             if _WAIT_WARNING in (text := str(each.message)):
-                waits.append(text)
+                waits.append(each.filename)
             elif _MODE_WARNING not in text:
                 warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

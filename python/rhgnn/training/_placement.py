@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from rhgnn import Hypergraph
 from rhgnn._offload import offload
 from rhgnn.training._errors import UsageError, option
-from rhgnn.training._graphed import capturable
 from rhgnn.training._settings import Settings
 
 _MOST_DENSE_BYTES = 1 << 30
@@ -33,7 +32,7 @@ def place(
             hg.to(device)
             if features.numel() * features.element_size() <= _MOST_DENSE_BYTES:
                 features = features.to_dense()
-        return network.to(device), capturable(features.to(device))
+        return network.to(device), features.to(device)
     try:
         return offload(network, device, settings.memory), features
     except (TypeError, ValueError) as error:

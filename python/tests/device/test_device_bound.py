@@ -1,6 +1,6 @@
 """A bound layer on a device. Without a GPU, plain CPU tensors take it through the stand-in."""
 
-# ruff: noqa: F401 - fixtures are imported, as the GPU kit runs without conftest.py
+# ruff: noqa: F401, F811 - fixtures are imported, as the GPU kit runs without conftest.py
 
 import contextlib
 
@@ -14,38 +14,24 @@ from rhgnn._native import streams
 from rhgnn._native.abi import Placement
 from rhgnn._native.library import Library
 from rhgnn._ops import placement as placing
-from rhgnn._ops.backends import choice, seeds
-from rhgnn._ops.backends.cuda import Cuda
-from support.counting import MODELS, Generator, counts, warm_step
-from support.devices import CPU, ON_GPU, needs_gpu, standin
+from rhgnn._ops.backends import seeds
+from support.counting import MODELS, counts, warm_step
+from support.devices import CPU, DEVICE, ON_GPU, Generator, kernels, needs_gpu, standin
 from support.oracles import assert_close, incidence_matrix, power, random_edges
-from support.pretend import binding_under_modes, taking_the_cpu_for_a_device
+from support.pretend import binding_under_modes
 
-DEVICE = torch.device("cuda", 0) if ON_GPU else CPU
 PLACEMENTS = [Placement.FIRST, Placement.FIRST_OF_ALL, Placement.BETWEEN, Placement.LAST]
 N = 48
 
 
-@pytest.fixture
-def kernels(request):
-    if ON_GPU:
-        yield choice.kernels_for(torch.empty(0, device=DEVICE))
-        return
-    request.getfixturevalue("standin")
-    choice._chosen[CPU] = found = Cuda(CPU, choice.DRIVER)
-    found.generator = Generator()
-    with taking_the_cpu_for_a_device():
-        yield found
-
-
 def test_a_warm_step_makes_at_most_100_calls(kernels):
-    """With -s it prints them."""
+    """Sparse features take more, to be compared and multiplied. With -s it prints them."""
     found = counts("device")
     assert len(found) >= 12
     for case, calls in found.items():
         print(f"{case}: {sum(calls.values())}")
         assert calls["passes._start"] == 6
-        assert sum(calls.values()) <= 100, f"{case}: {calls}"
+        assert sum(calls.values()) <= (200 if "sparse" in case else 100), f"{case}: {calls}"
 
 
 class Ops(TorchDispatchMode):

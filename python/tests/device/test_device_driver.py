@@ -26,10 +26,14 @@ from support.oracles import assert_close
 from support.pretend import taking_the_cpu_for_a_device
 
 SEARCHED = maps.HGNN | 3 << maps.STRATEGY_SHIFT
-KERNELS = ["activate", "gate", "dots", "score", "shares", "choose"]
-KERNELS += ["segment_sum", "segment_max", "segment_first", "segment_norms"] + [
-    kernel.format(kind)
-    for kernel in ("gather_{}", "gather_{}_whole", "gather_{}_warp", "lists_{}", "lists_{}_whole")
+KERNELS = ["activate", "gate", "dots", "score", "shares", "choose", "drop_entries", "compare"]
+KERNELS += ["redo_product"]
+KERNELS += ["compare_nonzeros", "segment_sum", "segment_max", "segment_first", "segment_norms"]
+KERNELS += [f"gather_masked_{form}" for form in ("whole", "warp", "flat_whole")]
+KERNELS += [
+    f"{kernel}_{kind}{form}"
+    for kernel, more in (("gather", ("_warp", "_flat", "_flat_whole")), ("lists", ()))
+    for form in ("", "_whole", *more)
     for kind in ("f32", "f16", "bf16")
 ]
 
@@ -190,8 +194,7 @@ def test_the_check_reaches_shared_memory_and_cut_rows_on_a_large_gpu(standin):
         standin.standin_reset(0, 0)
         kernels.propagate(torch.ones(graph.num_v, width), graph, selfcheck._CODE, graph.num_v, None)
         assert standin.standin_shared_bytes() > 0
-    listed = Incidences.of_pairs(selfcheck._pairs(), 20, 7).graph()
-    assert kernels._table(listed, TableKind.CUTS, maps.TO_EDGES).scratch_rows > 0
+    assert kernels._pieces(Incidences.of_pairs(selfcheck._pairs(), 20, 7), True)[1] > 0
 
 
 def test_the_fallback_passes_the_check_too():

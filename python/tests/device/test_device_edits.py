@@ -58,7 +58,7 @@ class Multiplies(Sums):
         # The pretend device has no sparse tensors. This is what capture does with one.
         matrix = types.SimpleNamespace(
             dim=lambda: 2, dense_dim=lambda: 0, dtype=x.dtype, shape=(RECEIVERS, SENDERS),
-            layout=torch.sparse_coo, _indices=lambda: self.ends.data,
+            is_cpu=False, layout=torch.sparse_coo, _indices=lambda: self.ends.data,
             _values=lambda: self.values.data,
         )  # fmt: skip
         return product(x, [factor_of(matrix)])

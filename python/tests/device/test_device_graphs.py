@@ -119,9 +119,10 @@ def graphs(capture, monkeypatch):
     return graphed.cuda.CUDAGraph
 
 
+@pytest.mark.parametrize("has_features", [True, False])
 @pytest.mark.parametrize("model", ["hgnn", "hgcn", "unigat"])
 def test_the_command_trains_alike_with_and_without_its_graph(
-    graphs, model, tmp_path, capsys, monkeypatch
+    graphs, model, has_features, tmp_path, capsys, monkeypatch
 ):
     try:
         import tqdm
@@ -130,6 +131,8 @@ def test_the_command_trains_alike_with_and_without_its_graph(
     random, path = np.random.default_rng(0), tmp_path / "data.npz"
     indices = np.sort(random.permuted(np.tile(np.arange(60), (30, 1)), axis=1)[:, :4]).ravel()
     arrays = {"x": random.random((60, 8), np.float32), "labels": np.arange(60) % 3}
+    if not has_features:  # they are then the identity, which stays sparse
+        del arrays["x"]
     np.savez(path, num_v=60, indptr=np.arange(31) * 4, indices=indices, **arrays)
     replay, replays, reports = graphs.replay, [], []
     monkeypatch.setattr(graphs, "replay", lambda graph: replays.append(replay(graph)))

@@ -2,8 +2,11 @@
 
 # ruff: noqa: F401, F811 - fixtures are imported, as the GPU kit runs without conftest.py
 
+import ctypes
 import types
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -13,6 +16,7 @@ from benchmarks.generated import generate
 from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn._native import streams
 from rhgnn._ops.backends import choice, cuda, tables
+from rhgnn._ops.reduce import segment_sum
 from rhgnn._sparse import Incidences, maps
 from rhgnn.distributed._aggregation import Aggregation
 from support.catalogue import CASES, features, hypergraph, make
@@ -22,7 +26,7 @@ from support.pretend import taking_the_cpu_for_a_device
 
 
 @pytest.mark.parametrize("width", [8, 128])
-def test_a_smoothing_takes_two_launches_however_uneven_its_rows(standin, width):
+def test_a_smoothing_takes_two_launches_a_hop_however_uneven_its_rows(standin, width):
     choice._chosen[CPU] = cuda.Cuda(torch.device("cpu", 1), choice.DRIVER)  # 132 multiprocessors
     h = generate(20_000)
     hg = rhgnn.Hypergraph.from_csr(h.num_v, h.indptr, h.indices)
@@ -33,7 +37,7 @@ def test_a_smoothing_takes_two_launches_however_uneven_its_rows(standin, width):
         standin.standin_reset(0, 0)
         with taking_the_cpu_for_a_device():
             y = hg.smoothing_with_HGNN(x.requires_grad_())
-            assert 0 < standin.standin_launches() <= 2
+            assert 0 < standin.standin_launches() <= 4
             y.backward(y)
         assert_close(y.detach(), expected)
 
@@ -71,7 +75,61 @@ def test_the_launches_of_a_real_set(standin, monkeypatch, name):
 
     counts = [[launches(width) for width in (8, 128)] for _ in range(6)]
     print(f"{name}, at widths 8 and 128: {counts[0]} at first, and {counts[-1]} once searched")
-    assert 0 < max(map(max, counts)) <= (2 if len(data["indices"]) < 100_000 else 3)
+    assert 0 < max(counts[0]) <= 4 and 0 < max(counts[-1]) <= 3
+
+
+def longest_share(standin, run):
+    """The most entries of one row that a block has summed, by the Works in its shared memory."""
+    most = [0]
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32)
+    def watch(memory, size):
+        if size > 4096:
+            works = np.frombuffer(ctypes.string_at(memory + 4096, size - 4096), np.uint32)
+            begin, end, row, _ = works.reshape(-1, 4).T
+            if (end - begin).sum() > most[0]:
+                rows = np.unique(row, return_inverse=True)[1]
+                most[0] = max(most[0], int(np.bincount(rows, end - begin).max()))
+
+    standin.standin_watch(watch)
+    try:
+        with taking_the_cpu_for_a_device():
+            run()
+    finally:
+        standin.standin_reset(0, 0)
+    return most[0]
+
+
+@pytest.mark.parametrize("name", ["generated", *SETS])
+def test_with_no_plan_no_block_sums_much_of_one_row(standin, name):
+    """With -s it prints the most."""
+    choice._chosen[CPU] = cuda.Cuda(torch.device("cpu", 1), choice.DRIVER)
+    if name == "generated":
+        hg = rhgnn.Hypergraph(5000, [list(range(5000)), *([v, v // 2] for v in range(1, 900))])
+    else:
+        data = real_set(name)
+        hg = rhgnn.Hypergraph.from_csr(int(data["num_v"]), data["indptr"], data["indices"])
+    with rhgnn.config(strategy="plain"):
+        found = [
+            longest_share(standin, partial(hg.smoothing_with_HGNN, torch.ones(hg.num_v, width)))
+            for width in (8, 128)
+        ]
+    # A maximum takes the kernels that attention does.
+    found.append(longest_share(standin, lambda: hg.v2v(torch.ones(hg.num_v, 8), "max")))
+    print(f"{name}, at widths 8 and 128, and in a maximum: {found}")
+    assert 0 < min(found) <= max(found) <= 512
+
+
+def test_an_index_that_the_host_has_not_read_is_shared_out_too(standin):
+    choice._chosen[CPU] = cuda.Cuda(torch.device("cpu", 1), choice.DRIVER)
+    senders = torch.arange(9000, dtype=torch.int32)
+    pairs = Incidences.sorted_on_device(senders, senders // 8000, 9000, 2)
+    x, weights, results = torch.rand(9000, 8), torch.rand(9000, 2), []
+    for given in (None, weights):
+        run = partial(lambda given: results.append(segment_sum(x, given, None, True, pairs)), given)
+        assert 0 < longest_share(standin, run) <= 512
+    for y, terms in zip(results, (x, x * weights.repeat_interleave(4, 1)), strict=True):
+        assert_close(y, torch.stack([part.double().sum(0) for part in terms.split(8000)]), 1e-5)
 
 
 @pytest.mark.parametrize("name", ["HGNN", "HGNNP", "HGCN", "UniGCN", "UniSAGE", "UniGIN"])
@@ -111,13 +169,6 @@ def test_mini_batches_never_wait(place):
     sample.to("cpu")
     assert_close(seeds.detach().cpu(), here(features(hg)[sample.n_id], sample)[sample.seed_index])
     assert_close(pooled.detach().cpu(), here(features(hg), hg).mean(0).expand(2, -1))
-
-
-def test_a_row_too_long_for_a_block_gets_a_plan(place, monkeypatch):
-    monkeypatch.setattr(cuda, "_LONGEST_LIST", 1)
-    hg, case = hypergraph(), make("HGNN").eval()
-    expected = case(features(hg), hg.clone())
-    assert_close(case.to(place.device)(place.put(features(hg)), hg).cpu(), expected)
 
 
 def test_a_negative_degree_is_refused_with_no_plan_too(place):

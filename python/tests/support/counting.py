@@ -24,23 +24,6 @@ FORMS = ("dense", "mostly zero", "sparse")
 _PACKAGE = str(Path(rhgnn.__file__).parent)
 
 
-class Generator:
-    """The state of a CUDA generator, for the stand-in."""
-
-    def __init__(self, seed=0, offset=0):
-        self.seed, self.offset = seed, offset
-
-    def initial_seed(self):
-        return self.seed
-
-    def get_offset(self):
-        return self.offset
-
-    def set_offset(self, offset):
-        assert offset % 4 == 0
-        self.offset = offset
-
-
 def warm_step(model, form, num_v, width, device="cpu"):
     """A forward and backward pass of three layers with dropout, on constant features."""
     torch.manual_seed(0)
@@ -93,7 +76,7 @@ def main(where):
         device = "cuda"
     else:
         choice._chosen[devices.CPU] = kernels = devices.standin_kernels()
-        kernels.generator, context = Generator(), pretend.taking_the_cpu_for_a_device()
+        kernels.generator, context = devices.Generator(), pretend.taking_the_cpu_for_a_device()
     if where == "cpu" or devices.ON_GPU:
         choice.backend_for = pretend._backend_for.__defaults__[0]
     with context:

@@ -30,6 +30,7 @@ from support.replay import Recording
 ON_GPU = os.environ.get("RHGNN_TEST_GPU") == "1"
 STANDIN = Path(__file__).resolve().parents[3] / "build" / "standin" / "libcuda.so"
 CPU = pretend.CPU
+DEVICE = torch.device("cuda", 0) if ON_GPU else CPU
 if ON_GPU and not torch.cuda.is_available():
     pytest.exit("RHGNN_TEST_GPU is set, but torch sees no GPU", 1)
 
@@ -48,6 +49,36 @@ def standin(monkeypatch):
     monkeypatch.setattr(choice, "_chosen", {})
     monkeypatch.setattr(streams, "current", lambda device: 7)
     return driver
+
+
+class Generator:
+    """The state of a CUDA generator, for the stand-in."""
+
+    def __init__(self, seed=0, offset=0):
+        self.seed, self.offset = seed, offset
+
+    def initial_seed(self):
+        return self.seed
+
+    def get_offset(self):
+        return self.offset
+
+    def set_offset(self, offset):
+        assert offset % 4 == 0
+        self.offset = offset
+
+
+@pytest.fixture
+def kernels(request):
+    """The kernels of DEVICE. Without a GPU, plain CPU tensors take them through the stand-in."""
+    if ON_GPU:
+        yield choice.kernels_for(torch.empty(0, device=DEVICE))
+        return
+    request.getfixturevalue("standin")
+    choice._chosen[CPU] = found = Cuda(CPU, choice.DRIVER)
+    found.generator = Generator()
+    with pretend.taking_the_cpu_for_a_device():
+        yield found
 
 
 @functools.cache

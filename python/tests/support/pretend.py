@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from rhgnn._core import executor
 from rhgnn._ops import compare, definition, layer
 from rhgnn._ops.backends import choice
-from rhgnn._sparse import Incidences
+from rhgnn._sparse import Incidences, cache
 from rhgnn._sparse.incidences import INDEX, PAIRS
 from rhgnn._sparse.pairs import resolved
 
@@ -59,7 +59,13 @@ def _backend_for(x, usual=choice.backend_for):
     return choice.kernels_for(x) or choice.TORCH
 
 
-_pretending, choice.backend_for = threading.local(), _backend_for
+def _same(given, kept, usual=cache.same):
+    if not getattr(_pretending, "now", False) or not given:
+        return usual(given, kept)
+    return compare.first_equal(given, [kept]) is not None
+
+
+_pretending, choice.backend_for, cache.same = threading.local(), _backend_for, _same
 
 
 class Elsewhere(torch.Tensor):

@@ -14,7 +14,7 @@ from rhgnn._native.library import Library
 from support.pretend import binding_under_modes
 
 _KERNEL = torch._C.DispatchKey.CompositeExplicitAutograd
-_QUERIES = ("cuda_map_scratch", "cuda_bind")
+_QUERIES = ("cuda_map_scratch", "cuda_bind", "cuda_pieces", "cuda_reads_gradient")
 
 
 def _copied(struct):
@@ -38,7 +38,9 @@ class Recording(TorchDispatchMode):
 
         def again():
             for old, new in zip(*map(tree_leaves, (result, func(*args, **kwargs))), strict=True):
-                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                # A sparse result only wraps dense tensors, which have been filled already.
+                is_dense = isinstance(old, torch.Tensor) and old.layout == torch.strided
+                if is_dense and old.data_ptr() != new.data_ptr():
                     old.data.copy_(new)
 
         self.work.append(again)

@@ -1,10 +1,12 @@
-"""Feature matrices as Go compresses them for sparse products on the CPU.
+"""Feature matrices, compressed for sparse products: by Go on the CPU, and as pairs on a GPU.
 
 The compressed rows hang on the storage of a small tensor, the token, which can pass through
 autograd and the compiler. A copy of a token lacks them, and costs a second reading.
 """
 
+from collections.abc import Callable
 from ctypes import byref
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,10 +15,11 @@ from ..._native import buffers
 from ..._native.abi import FeatureLayout, FeatureSource
 from ..._native.library import Handle, Library, is_float64, library
 from ..._native.torch_internals import coo_entries
-from ..._sparse import cache, kept
+from ..._sparse import Incidences, cache, kept
 
 # A dense matrix with fewer columns is not worth scanning for zeros.
 NARROWEST = 32
+F = TypeVar("F")
 
 
 class Features(Handle):
@@ -41,7 +44,26 @@ class Features(Handle):
         values = torch.empty(count, dtype=like.dtype, device="cpu")
         pointers = ids.data_ptr(), values.data_ptr()
         self.owner.call("list_features", like.dtype == torch.float64, self.value, *pointers)
-        return torch.sparse_coo_tensor(ids, values, like.shape, check_invariants=False)
+        return torch.sparse_coo_tensor(
+            ids, values, like.shape, device="cpu", check_invariants=False
+        )
+
+
+class DeviceFeatures(NamedTuple):
+    """The pairs that lead from columns to rows, and a float32 for each."""
+
+    pairs: Incidences
+    values: Tensor
+    # Inside a CUDA graph: the dense matrix, and flags that each replay sets if that has changed.
+    check: tuple[Tensor, Tensor] | None = None
+
+    def as_coo(self, like: Tensor) -> Tensor:
+        """As for Features, but an entry that has been dropped stays, as a zero."""
+        ids = torch.stack(self.pairs.segments(False, like.device)[3:]).long()
+        values = self.values.to(like.dtype, copy=True)
+        return torch.sparse_coo_tensor(
+            ids, values, like.shape, device=like.device, check_invariants=False
+        )
 
 
 def read(
@@ -83,16 +105,16 @@ def read(
     return features
 
 
-def token_for(x: Tensor, features: Features | None) -> Tensor:
-    token = torch.zeros(1, dtype=torch.int64, device="cpu")
+def token_for(x: Tensor, features: Features | DeviceFeatures | None) -> Tensor:
+    token = torch.zeros(1, dtype=torch.int64, device=x.device)
     vars(token.untyped_storage())["_rhgnn_features"] = (x.shape, x.dtype), features
     return token
 
 
-def features_of(x: Tensor, token: Tensor | None) -> Features | None:
+def features_of(x: Tensor, token: Tensor | None, read: Callable[[Tensor], F | None]) -> F | None:
     """The compressed rows of x, or None if they are to be multiplied as they are."""
     if token is None:
         return None
-    read_as, handle = getattr(token.untyped_storage(), "_rhgnn_features", (None, None))
-    is_stale = read_as != (x.shape, x.dtype) or (handle and not handle.owner.alive)
-    return read(x) if is_stale else handle
+    noted: Any = getattr(token.untyped_storage(), "_rhgnn_features", (None, None))
+    is_forked = isinstance(noted[1], Features) and not noted[1].owner.alive
+    return read(x) if is_forked or noted[0] != (x.shape, x.dtype) else noted[1]

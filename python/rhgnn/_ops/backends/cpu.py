@@ -10,7 +10,7 @@ from ..._native.graph import Graph, address
 from ..._native.library import is_float64, library
 from ..._sparse import Incidences
 from . import compressed, dropout, products
-from .interface import Attention, Chosen, RowEpilogue, matrix_call
+from .interface import Attention, Chosen, RowEpilogue, Seed, matrix_call
 from .torch_ops import TORCH
 
 
@@ -133,6 +133,9 @@ class Cpu:
 
     def resident(self, like: Tensor, constant: Tensor) -> Tensor:
         return constant.to(like.dtype, copy=True)
+
+    def features(self, x: Tensor, rate: float = 0.0, seed: Seed = 0) -> compressed.Features | None:
+        return compressed.read(x, None, rate, int(seed))
 
     def compress(self, x: Tensor) -> Tensor:
         return compressed.token_for(x, compressed.read(x))

@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 
 from ..._native import streams
-from ..._native.abi import GATE_PARTS, DeviceType, TableKind
+from ..._native.abi import GATE_PARTS, DeviceType, HopCall, LayerSpec, MatrixCall, TableKind
+from ..._native.buffers import NOTHING
 from ..._native.graph import Graph, address
 from ..._native.library import Handle, library
 from ..._sparse import Incidences, maps
+from ..._sparse.entries import entries_of, is_packed
 from ..._sparse.segments import Segments
-from . import dropout, tables
+from . import compressed, dropout, tables
+from .compressed import DeviceFeatures
 from .interface import Attention, Chosen, RowEpilogue, Seed, matrix_call
 from .tables import DeviceTable
 from .torch_ops import TORCH
@@ -27,18 +30,26 @@ TYPES = {
     torch.float16: DeviceType.FLOAT16,
     torch.bfloat16: DeviceType.BFLOAT16,
 }
-# With no plan, one block sums a whole row. Beyond this length, a plan that cuts it is quicker.
-_LONGEST_LIST = 1 << 15
+
+
+def blocks_to_compare(elements: int) -> int:
+    return min(elements // 2048 + 1, 1024)
 
 
 def _floats(like: Tensor, *size: int) -> Tensor:
     return like.new_empty(size, dtype=torch.float32)
 
 
-def _scratch(x: Tensor, rows: int) -> tuple[Tensor | None, int]:
-    """Room for rows of x's width, each padded to four columns, and its size."""
+def _scratch(x: Tensor, rows: int) -> Tensor | None:
+    """Room for rows of x's width, each padded to four columns."""
     size = rows * ((x.shape[1] + 3) // 4 * 4)
-    return _floats(x, size) if size else None, size
+    return _floats(x, size) if size else None
+
+
+def _room(x: Tensor, table: DeviceTable, code: int, rows: int) -> tuple[Tensor, Tensor | None]:
+    """The output of a map of x, and its scratch."""
+    size = table.owner.ask("cuda_map_scratch", table.value, code, x.shape[1])
+    return x.new_empty(rows, x.shape[1]), _floats(x, size) if size else None
 
 
 def _single(vector: Tensor | None) -> Tensor | None:
@@ -57,10 +68,7 @@ def _mask(chosen: Chosen | None) -> tuple[int, bool]:
 class Cuda:
     """One device, with the kernels loaded by the driver at a path."""
 
-    # These are left to torch: dense products, and plain copies and gathers.
-    compress = staticmethod(TORCH.compress)
-    project = staticmethod(TORCH.project)
-    weight_grad = staticmethod(TORCH.weight_grad)
+    # These are left to torch, as they are plain copies and gathers.
     ends = staticmethod(TORCH.ends)
     resident = staticmethod(TORCH.resident)
     spread = staticmethod(TORCH.spread)
@@ -85,12 +93,16 @@ class Cuda:
 
     def table_of_map(self, graph: Graph, code: int, width: int) -> DeviceTable:
         """A plain map needs no plan: the lists serve every code and width."""
-        is_copy = code & maps.HOPS == maps.STAY
-        if is_copy or (maps.strategy_of(code) == maps.STRATEGIES["plain"] and not graph.has_values):
-            lists = self._table(graph, TableKind.LISTS)
-            if is_copy or lists.longest_row <= _LONGEST_LIST:
-                return lists
+        is_plain = maps.strategy_of(code) == maps.STRATEGIES["plain"] and not graph.has_values
+        if is_plain or code & maps.HOPS == maps.STAY:
+            return self._table(graph, TableKind.LISTS)
         return self._table(graph, TableKind.PLAN, code, width)
+
+    def reads_gradient(self, spec: LayerSpec, code: int) -> bool:
+        """Whether a layer's backward map reads the output's gradient itself, with its mask."""
+        return bool(
+            library().ask("cuda_reads_gradient", self.opened.value, ctypes.byref(spec), code)
+        )
 
     def table_of_gate(self, graph: Graph) -> DeviceTable | None:
         """The lists that leave isolated vertices out of a gradient, if there are any."""
@@ -109,20 +121,27 @@ class Cuda:
     def propagate(
         self, x: Tensor, graph: Graph, code: int, rows: int, epilogue: RowEpilogue | None
     ) -> Tensor:
-        table, out, end = (
-            self.table_of_map(graph, code, x.shape[1]),
-            x.new_empty(rows, x.shape[1]),
-            None,
-        )
+        table, end = self.table_of_map(graph, code, x.shape[1]), None
         if epilogue is not None:
             epilogue, bias_map = epilogue._replace(bias=_single(epilogue.bias)), epilogue.bias_map
             is_scaled = bias_map and epilogue.bias is not None
             factors = self.factors(graph, bias_map).tensor if is_scaled else None
             end = epilogue.as_call(factors=address(factors))
-        size = graph.owner.ask("cuda_map_scratch", table.value, code, x.shape[1])
-        scratch = _floats(x, size) if size else None
-        call = matrix_call(x, out, scratch)
-        self._call("cuda_gather", table.value, code, TYPES[x.dtype], call, end)
+        out, scratch = _room(x, table, code, rows)
+        self._call(
+            "cuda_gather", table.value, code, TYPES[x.dtype], matrix_call(x, out, scratch), end
+        )
+        return out
+
+    def propagate_gated(
+        self, grad: Tensor, graph: Graph, code: int, epilogue: RowEpilogue
+    ) -> Tensor:
+        """A bound layer's planned map of a gated float32 gradient, for the check of its kernels."""
+        table = self.table_of_map(graph, code, grad.shape[1])
+        out, scratch = _room(grad, table, code, graph.num_v)
+        self._call(
+            "cuda_gather_gated", table.value, matrix_call(grad, out, scratch), epilogue.as_call()
+        )
         return out
 
     def activate(
@@ -140,7 +159,7 @@ class Cuda:
         if graph is not None and epilogue.bias_map and wants_bias:
             factors = self.factors(graph, epilogue.bias_map).tensor
         out, bias_grad = grad.new_empty(rows, width), _floats(grad, width if wants_bias else 0)
-        scratch, _ = _scratch(grad, min(in_rows, GATE_PARTS) if wants_bias else 0)
+        scratch = _scratch(grad, min(in_rows, GATE_PARTS) if wants_bias else 0)
         call = matrix_call(grad, out, scratch), epilogue.as_call(factors=address(factors))
         handle = lists.value if lists else 0
         self._call("cuda_gate", handle, TYPES[grad.dtype], *call, bias_grad.data_ptr())
@@ -155,44 +174,45 @@ class Cuda:
         return out
 
     def compare(self, given: Tensor, kept: Tensor, differs: Tensor) -> None:
-        self._call(
-            "cuda_compare", len(given), given.data_ptr(), given.element_size(), given.stride(0),
-            kept.data_ptr(), kept.element_size(), differs.data_ptr(), len(differs),
-        )  # fmt: skip
+        rest = differs.data_ptr(), len(differs)
+        if is_packed(given, kept):
+            pointers = (given := given.contiguous()).data_ptr(), kept.data_ptr()
+            self._call("cuda_compare_nonzeros", TYPES[given.dtype], len(given), *pointers, *rest)
+        else:
+            ours = given.data_ptr(), given.element_size(), given.stride(0)
+            theirs = kept.data_ptr(), kept.element_size()
+            self._call("cuda_compare", len(given), *ours, *theirs, *rest)
 
-    # The segment kernels take float32, to which the callers of these ops have usually widened.
+    def _pieces(self, structure: Incidences, to_edges: bool) -> tuple[int, int]:
+        """The length of the pieces that a hop's long rows are cut into, and the most of them."""
+        graph = None if structure.is_on_device else structure.graph()
+        known = graph.on_devices if graph else {}
+        if (key := (self.device, "pieces", to_edges)) not in known:
+            piece, hop = ctypes.c_int64(), (graph.value if graph else 0, to_edges, structure.count)
+            most = library().ask("cuda_pieces", self.opened.value, *hop, ctypes.byref(piece))
+            known[key] = piece.value, most
+        return known[key]
 
     def _reduce(
-        self,
-        name: str,
-        structure: Incidences,
-        to_edges: bool,
-        lists: Segments,
-        out: Tensor,
-        *args: Any,
-    ) -> None:
-        """Launches a kernel that reduces each of these lists to a row of ``out``.
-
-        Long rows are cut into pieces, unless the host has never seen their lengths.
-        """
-        cuts, scratch, size = 0, None, 0
-        if not structure.is_on_device:
-            hop = maps.TO_EDGES if to_edges else maps.TO_VERTICES
-            table = self._table(structure.graph(), TableKind.CUTS, hop)
-            cuts, (scratch, size) = table.value, _scratch(out, table.scratch_rows)
-        words = (ctypes.c_uint64 * 6)(*map(address, lists[:3]), cuts, address(scratch), size)
-        self._call(name, words, *args)
-
-    def _sums(
-        self, x: Tensor, structure: Incidences, to_edges: bool, lists: Segments,
-        weights: Tensor | None, chosen: Chosen | None,
+        self, name: str, structure: Incidences, to_edges: bool, lists: Segments, x: Tensor,
+        out: Tensor, *args: Any,
     ) -> Tensor:  # fmt: skip
-        wide, weights = x.float(), _single(weights)
-        out = _floats(x, structure.size(to_edges), x.shape[1])
-        sizes = len(x), *out.shape, 1 if weights is None else weights.shape[1]
-        args = *sizes, *map(address, (wide, out, weights)), *_mask(chosen)
-        self._reduce("cuda_segment_sum", structure, to_edges, lists, out, *args)
-        return out.to(x.dtype)
+        """Launches a kernel that reduces each of these lists to a row of ``out``."""
+        piece, pieces = self._pieces(structure, to_edges)
+        hop = HopCall(*map(address, (*lists[:3], lists.pair_receivers)), piece, pieces)
+        scratch = _scratch(out, pieces)
+        self._call(name, ctypes.byref(hop), matrix_call(x, out, scratch), *args)
+        return out
+
+    def _product(
+        self, x: Tensor, structure: Incidences, to_edges: bool, values: Tensor | None,
+        bias: Tensor | None = None, lists: Segments | None = None,
+    ) -> Tensor:  # fmt: skip
+        """A sparse matrix times x, plus a bias. The values and the bias are float32."""
+        lists = lists or structure.segments(to_edges, x.device)
+        out = x.new_empty(structure.size(to_edges), x.shape[1])
+        args = TYPES[x.dtype], address(values), address(bias)
+        return self._reduce("cuda_product", structure, to_edges, lists, x, out, *args)
 
     def segment_sum(
         self,
@@ -202,14 +222,19 @@ class Cuda:
         chosen: Chosen | None,
         to_edges: bool,
     ) -> Tensor:
+        weights, heads = _single(weights), 1 if weights is None else weights.shape[1]
+        if chosen is None and heads == 1:
+            return self._product(x, structure, to_edges, weights)
         lists = structure.segments(to_edges, x.device)
-        if chosen is None and weights is None:
-            return self.block_sums(x, lists.offsets, lists.senders)
-        return self._sums(x, structure, to_edges, lists, weights, chosen)
+        out = x.new_empty(structure.size(to_edges), x.shape[1])
+        args = TYPES[x.dtype], heads, address(weights), *_mask(chosen)
+        return self._reduce("cuda_segment_sum", structure, to_edges, lists, x, out, *args)
 
     def totals(self, x: Tensor, structure: Incidences, to_edges: bool) -> Tensor:
         lists = structure.segments(to_edges, x.device)
-        return self._sums(x, structure, to_edges, lists._replace(senders=lists.places), None, None)
+        return self._product(
+            x, structure, to_edges, None, None, lists._replace(senders=lists.places)
+        )
 
     def pair_dots(
         self,
@@ -219,11 +244,10 @@ class Cuda:
         chosen: Chosen | None,
         heads: int,
     ) -> Tensor:
-        pairs, left, right = structure.segments(True, edges.device), vertices.float(), edges.float()
-        out = _floats(edges, structure.count, heads)
-        tensors = pairs.pair_senders, pairs.pair_receivers, left, right, out
+        pairs, out = structure.segments(True, edges.device), _floats(edges, structure.count, heads)
+        tensors = pairs.pair_senders, pairs.pair_receivers, vertices, edges, out
         self._call(
-            "cuda_pair_dots", len(left), *right.shape, heads, len(out),
+            "cuda_pair_dots", TYPES[edges.dtype], len(vertices), *edges.shape, heads, len(out),
             *map(address, tensors), *_mask(chosen),
         )  # fmt: skip
         return out.to(edges.dtype)
@@ -232,15 +256,17 @@ class Cuda:
         self, x: Tensor, structure: Incidences, weights: Tensor | None,
         largest: bool, only_first: bool, to_edges: bool,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        pairs, wide, weights = structure.segments(to_edges, x.device), x.float(), _single(weights)
+        pairs, weights = structure.segments(to_edges, x.device), _single(weights)
         out = _floats(x, structure.size(to_edges), x.shape[1])
         chosen = dropout.new_mask(x, structure.count, True, 0.0)
         firsts = out.new_empty(out.shape) if only_first else None
-        sizes = len(x), *out.shape, 1 if weights is None else weights.shape[1]
-        tensors = wide, out, weights, chosen, firsts, pairs.pair_senders, pairs.pair_receivers
-        args = *sizes, *map(address, tensors), len(chosen), 1 if largest else -1
-        self._reduce("cuda_segment_max", structure, to_edges, pairs, out, *args)
+        heads = 1 if weights is None else weights.shape[1]
+        tensors = weights, chosen, firsts, pairs.pair_senders, pairs.pair_receivers
+        args = TYPES[x.dtype], heads, *map(address, tensors), len(chosen), 1 if largest else -1
+        self._reduce("cuda_segment_max", structure, to_edges, pairs, x, out, *args)
         return out.to(x.dtype), chosen
+
+    # Scores have only a column for each head, and are widened for their kernels.
 
     def pair_scores(
         self, vertices: Tensor, structure: Incidences, edges: Tensor, attention: Attention
@@ -256,12 +282,69 @@ class Cuda:
         return scores.to(edges.dtype), slopes.to(edges.dtype)
 
     def segment_softmax(self, scores: Tensor, structure: Incidences, to_edges: bool) -> Tensor:
-        pairs, (count, heads) = structure.segments(to_edges, scores.device), scores.shape
-        norms, out = (
-            _floats(scores, structure.size(to_edges), 2 * heads),
-            _floats(scores, count, heads),
+        pairs, wide = structure.segments(to_edges, scores.device), scores.float()
+        norms = _floats(scores, structure.size(to_edges), 2 * scores.shape[1])
+        out = _floats(scores, *scores.shape)
+        self._reduce(
+            "cuda_segment_softmax", structure, to_edges, pairs, wide, norms, out.data_ptr()
         )
-        tensors = pairs.pair_receivers, scores.float(), norms, out
-        args = len(norms), heads, count, *map(address, tensors)
-        self._reduce("cuda_segment_softmax", structure, to_edges, pairs, norms, *args)
         return out.to(scores.dtype)
+
+    def features(self, x: Tensor, rate: float = 0.0, seed: Seed = 0) -> DeviceFeatures | None:
+        if (entries := entries_of(x)) is None or (rate > 0 and entries.unchecked is not None):
+            return None
+        pairs, values = entries.pairs, entries.values.float().contiguous()
+        if entries.unchecked is not None:
+            differs = _floats(x, blocks_to_compare(x.numel()))
+            self.compare((x := x.detach()).as_strided([x.numel()], [1]), entries.unchecked, differs)
+            return DeviceFeatures(pairs, values, (x, differs))
+        if rate > 0:
+            lists, out = pairs.segments(True, x.device), values.new_empty(values.shape)
+            tensors = lists.pair_senders, lists.pair_receivers, values, out
+            end = RowEpilogue(NOTHING, rate=rate, seed=seed).as_call()
+            self._call("cuda_drop_entries", len(out), *map(address, tensors), end)
+            values = out
+        return DeviceFeatures(pairs, values)
+
+    def compress(self, x: Tensor) -> Tensor:
+        return compressed.token_for(x, self.features(x))
+
+    def project(
+        self, x: Tensor, weight: Tensor, token: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
+        if (features := compressed.features_of(x, token, self.features)) is None:
+            return TORCH.project(x, weight, None, bias)
+        return self.project_features(features, weight, bias)
+
+    def weight_grad(self, x: Tensor, grad: Tensor, token: Tensor | None) -> Tensor:
+        if (features := compressed.features_of(x, token, self.features)) is None:
+            return TORCH.weight_grad(x, grad, None)
+        return self.features_weight_grad(features, grad)
+
+    def project_features(
+        self, features: DeviceFeatures, weight: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        """A weight that is not finite makes its whole column NaN, as the zeros would."""
+        rows = weight.detach().t().contiguous()
+        # The sum of 0 times each row, which the gate makes at a rate of 1.
+        zeros, scratch = _floats(rows, len(weight)), _scratch(rows, min(len(rows), GATE_PARTS))
+        sizes = len(rows), len(rows), len(weight), 0 if scratch is None else len(scratch)
+        call = ctypes.byref(MatrixCall(rows.data_ptr(), 0, address(scratch), *sizes))
+        end = RowEpilogue(NOTHING, rate=1.0).as_call()
+        self._call("cuda_gate", 0, TYPES[rows.dtype], call, end, zeros.data_ptr())
+        bias = zeros if bias is None else zeros.add_(bias.detach())
+        return self._times(features, True, rows, bias)
+
+    def features_weight_grad(self, features: DeviceFeatures, grad: Tensor) -> Tensor:
+        return self._times(features, False, grad.contiguous(), None).t().contiguous()
+
+    def _times(
+        self, features: DeviceFeatures, to_rows: bool, x: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        out = self._product(x, features.pairs, to_rows, features.values, bias)
+        if features.check is not None:
+            dense, differs = features.check
+            steps = dense.stride() if to_rows else dense.stride()[::-1]
+            args = dense.data_ptr(), *steps, differs.data_ptr(), len(differs), address(bias)
+            self._call("cuda_redo_product", matrix_call(x, out), TYPES[x.dtype], *args)
+        return out

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..._native.abi import EpilogueCall, MatrixCall
 from ..._native.graph import Graph, address
 from ..._sparse import Incidences
+from .compressed import DeviceFeatures, Features
 
 # Dropout's seed. Off the CPU it may be an int64 on the device, which the host never reads.
 Seed = int | Tensor
@@ -123,7 +124,12 @@ class Backend(Protocol):
 
     def resident(self, like: Tensor, constant: Tensor) -> Tensor: ...
 
-    # The factors of these three may be strided, and x may be sparse.
+    # The factors of these may be strided, and x may be sparse.
+
+    def features(
+        self, x: Tensor, rate: float = 0.0, seed: Seed = 0
+    ) -> Features | DeviceFeatures | None:
+        """What a token holds for x after this dropout, or None if x is to stay as it is."""
 
     def compress(self, x: Tensor) -> Tensor: ...
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..._native import buffers
 from ..._native.graph import address
 from ..._native.library import is_float64, library
-from .compressed import Features, features_of
+from .compressed import Features, features_of, read
 
 # Each thread sums a copy of the weight's gradient, which must stay in its cache.
 _LARGEST_WEIGHT = 1 << 18
@@ -38,7 +38,7 @@ def _call(
 
 def project(x: Tensor, weight: Tensor, token: Tensor | None, bias: Tensor | None) -> Tensor:
     """x · weightᵀ + bias."""
-    features, out_width = features_of(x, token), weight.shape[0]
+    features, out_width = features_of(x, token, read), weight.shape[0]
     out = buffers.empty(weight, x.shape[0], out_width)
     if features is None and not _is_for_go(x, weight.numel()):
         torch.mm(x, weight.t(), out=out)
@@ -51,7 +51,7 @@ def project(x: Tensor, weight: Tensor, token: Tensor | None, bias: Tensor | None
 
 def weight_grad(x: Tensor, grad: Tensor, token: Tensor | None) -> Tensor:
     """gradᵀ · x."""
-    features, in_width, out_width = features_of(x, token), x.shape[1], grad.shape[1]
+    features, in_width, out_width = features_of(x, token, read), x.shape[1], grad.shape[1]
     if features is None and not _is_for_go(x, in_width * out_width):
         return torch.mm(grad.t(), x)
     out, grad = buffers.empty(grad, out_width, in_width), grad.contiguous()

@@ -18,14 +18,13 @@ class DeviceTable(Handle):
         self, opened: Handle, device: torch.device, graph: Graph, kind: int, code: int, width: int
     ) -> None:
         streams.refuse_capture(device)
-        go, sizes = graph.owner, [ctypes.c_int64() for _ in range(3)]
+        go, size = graph.owner, ctypes.c_int64()
         wanted = torch.get_num_threads(), opened.value, graph.value, kind, code, width
-        made = calls.count("cuda_table", *wanted, *map(ctypes.byref, sizes), work=graph.incidences)
+        made = calls.count("cuda_table", *wanted, ctypes.byref(size), work=graph.incidences)
         super().__init__(go, made)
-        size, self.scratch_rows, self.longest_row = (each.value for each in sizes)
-        memory = torch.empty(size, dtype=torch.uint8, device=device)
+        memory = torch.empty(size.value, dtype=torch.uint8, device=device)
         host = streams.staging(memory)
-        go.call("cuda_write", made, host.data_ptr(), size, memory.data_ptr())
+        go.call("cuda_write", made, host.data_ptr(), size.value, memory.data_ptr())
         self.memory = streams.Kept(streams.upload(memory, host))
 
 

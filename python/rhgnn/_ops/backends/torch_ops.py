@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..._native import streams
 from ..._native.graph import Graph
-from ..._sparse import Incidences, cache, maps
+from ..._sparse import Incidences, cache, entries, maps
 from . import dropout, torch_segments
-from .interface import RowEpilogue
+from .interface import RowEpilogue, Seed
 from .torch_segments import csr_product, detached_wide
 
 
@@ -121,8 +121,10 @@ class Torch:
         )
 
     def compare(self, given: Tensor, kept: Tensor, differs: Tensor) -> None:
+        if entries.is_packed(given, kept):
+            given, kept = given.float() + 0, entries.unpacked(kept, len(given))  # -0 + 0 is 0
         if given.is_floating_point():
-            bits = torch.int64 if given.element_size() == 8 else torch.int32
+            bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[given.element_size()]
             given, kept = given.view(bits), kept.view(bits)
         differs.copy_((given != kept.view(-1)).any())
 
@@ -139,8 +141,10 @@ class Torch:
         key, size = ("resident", view, like.dtype, like.device), constant.nbytes
         return cache.get_or_build(key, (), upload, size, constant).value.ready().clone()
 
+    def features(self, x: Tensor, rate: float = 0.0, seed: Seed = 0) -> None:
+        """Torch's own products take x as it is."""
+
     def compress(self, x: Tensor) -> Tensor:
-        """A scan for zeros would wait for the device, so nothing is compressed."""
         return torch.zeros(1, dtype=torch.int64, device=x.device)
 
     def project(
