@@ -48,13 +48,13 @@ func TestStandinMovesRowsBothWays(t *testing.T) {
 func TestStandinPinsOnlyWhatKernelsReachAtItsOwnAddress(t *testing.T) {
 	r := fixedRig(t, 2, 2, 2, 4)
 	_, at := standin.Alloc[byte](r.Driver, 8192, 0)
-	require.NoError(t, r.Pin(at, 8192))
-	assert.ErrorIs(t, r.Pin(at+4096, 16), ErrDriver)
+	require.NoError(t, r.Pin(at, 8192, true))
+	assert.ErrorIs(t, r.Pin(at+4096, 16, true), ErrDriver)
 	require.NoError(t, r.Unpin(at))
 	assert.ErrorIs(t, r.Unpin(at), ErrDriver)
-	assert.ErrorContains(t, r.Pin(at, 1<<60), "pinning memory")
+	assert.ErrorContains(t, r.Pin(at, 1<<60, true), "pinning memory")
 	r.Fail("cuMemHostGetDevicePointer", 1)
-	assert.ErrorIs(t, r.Pin(at, 8192), ErrDriver)
+	assert.ErrorIs(t, r.Pin(at, 8192, true), ErrDriver)
 	assert.Zero(t, r.Count("pinned"))
 	assert.ErrorContains(t, r.MoveRows(at+2, at, DeviceIntegers{}, 1, 4, false), "whole words")
 }

@@ -28,7 +28,7 @@ type (
 
 // Scheduler returns a scheduler that works on the team.
 func (g *Graph) Scheduler(team Team) *Scheduler {
-	memory.Need("scheduling the stream", 128*(g.NumV()+g.NumE())+64*g.Incidences())
+	memory.Need("scheduling the stream", 128*(g.NumV()+g.NumE())+72*g.Incidences())
 	return stream.NewScheduler(team, g.Graph)
 }
 
@@ -37,24 +37,25 @@ func (g *Graph) Scheduler(team Team) *Scheduler {
 //rhgnn:abi
 type ScheduleRequest struct {
 	ToEdges bool
-	// Order is replaced by the one that is chosen. Room, Sums and Entries are as in a Budget.
-	Order, Policy, RowBytes, Room, Sums, Entries int
-	Handle                                       uintptr
-	// Buffer and Slots count rows on the device, and the others the elements of the arrays.
-	Buffer, Slots, Blocks, Sent, Indices int
+	// Order is replaced by the one that is chosen.
+	Order, Policy int
+	Handle        uintptr
+	// Buffer, Slots and Resident count rows of the workspace, and the resident ones start at Base.
+	// The others count the elements of the arrays.
+	Buffer, Slots, Base, Resident, Blocks, Sent, Indices int
 }
 
 // ScheduleHop returns a hop's schedule, and answers all of the request but its Handle.
-func (g *Graph) ScheduleHop(s *Scheduler, r *ScheduleRequest) (*Schedule, error) {
+func ScheduleHop(s *Scheduler, b *Budget, r *ScheduleRequest) (*Schedule, error) {
 	if r.Order < 0 || r.Order > int(stream.Auto) || r.Policy < 0 || r.Policy > int(cache.Hyperdegree) {
 		return nil, fmt.Errorf("there is no order %d with cache policy %d", r.Order, r.Policy)
 	}
-	l := stream.LimitsWithin(r.Room, g.Side(!r.ToEdges).Rows(), r.RowBytes, r.Sums, r.Entries)
-	if l.Cache < 0 || l.Sums < 1 || l.Entries < 2 || max(1+2*l.Buffer+l.Cache, l.Entries) > math.MaxInt32 {
+	l := b.Limits(r.ToEdges)
+	if l.Cache < 0 || l.Sums < 1 || l.Entries < 2 || max(l.Base()+l.Resident, l.Entries) > math.MaxInt32 {
 		return nil, fmt.Errorf("no schedule has the limits %+v", l)
 	}
-	made, chosen := s.Schedule(r.ToEdges, stream.Order(r.Order), l, cache.Policy(r.Policy), r.RowBytes)
-	r.Order, r.Buffer, r.Slots = int(chosen), l.Buffer, made.Slots
+	made, chosen := s.Schedule(r.ToEdges, stream.Order(r.Order), l, cache.Policy(r.Policy), b.Row)
+	r.Order, r.Buffer, r.Slots, r.Base, r.Resident = int(chosen), l.Buffer, made.Slots, l.Base(), l.Resident
 	r.Blocks, r.Sent, r.Indices = len(made.Blocks), len(made.Sent), made.Indices
 	return made, nil
 }
@@ -68,6 +69,9 @@ func (g *Graph) UncachedRows(order []int32, room int) int {
 
 // CopyMapped copies a matrix whose memory may be a file, and returns its checksum.
 func CopyMapped(dst []byte, m MappedMatrix) (uint32, error) { return mapped.Copy(dst, m) }
+
+// SameMapped reports whether such a matrix equals its copy.
+func SameMapped(team Team, kept []byte, m MappedMatrix) bool { return mapped.Same(team, kept, m) }
 
 // RunBatch makes the sums of consecutive blocks on the processor.
 func RunBatch[T Float](m Machine, batch Batch, x, slots, staging, out Matrix[T], scales []T) {

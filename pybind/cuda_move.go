@@ -15,9 +15,9 @@ func rh_cuda_move_rows(device, queue uintptr, block, matrix, index uint64, index
 // rh_cuda_pin answers whether the memory could be pinned.
 //
 //export rh_cuda_pin
-func rh_cuda_pin(device uintptr, host uint64, bytes int, pinned *int) *C.char {
+func rh_cuda_pin(device uintptr, host uint64, bytes, inherited int, pinned *int) *C.char {
 	return guard(func() error {
-		if *pinned = 0; stream(device, 0).Pin(gocore.Address(host), bytes) == nil {
+		if *pinned = 0; stream(device, 0).Pin(gocore.Address(host), bytes, inherited != 0) == nil {
 			*pinned = 1
 		}
 		return nil

@@ -10,9 +10,14 @@ import (
 	"rhgnn/gocore"
 )
 
+// rh_divide_budget takes handle 0 where there is no hypergraph yet.
+//
 //export rh_divide_budget
-func rh_divide_budget(budget unsafe.Pointer) *C.char {
+func rh_divide_budget(budget unsafe.Pointer, handle uintptr, size int) *C.char {
 	return guard(func() error {
+		if handle != 0 {
+			(*gocore.Budget)(budget).Describe(graph(handle).Graph, size)
+		}
 		(*gocore.Budget)(budget).Divide()
 		return nil
 	})
@@ -34,18 +39,17 @@ func rh_sparse_batches(budget unsafe.Pointer, rows int, offsets, bounds unsafe.P
 	})
 }
 
-// rh_schedule answers each ScheduleRequest. Two requests are the two hops, and each is
-// sent the other's sums.
+// rh_schedule answers each ScheduleRequest. Two requests are the hop to the hyperedges and the
+// one back, and each is sent the other's sums.
 //
 //export rh_schedule
-func rh_schedule(cancel *int32, handle uintptr, count int, requests unsafe.Pointer) *C.char {
+func rh_schedule(cancel *int32, handle uintptr, budget unsafe.Pointer, count int, requests unsafe.Pointer) *C.char {
 	return guard(func() error {
-		g := graph(handle)
-		scheduler := g.Scheduler(cancellable(1, cancel).Team)
+		scheduler := graph(handle).Scheduler(cancellable(1, cancel).Team)
 		var made []*gocore.Schedule
 		for i := range count {
 			r := &borrow[gocore.ScheduleRequest](requests, count)[i]
-			s, err := g.ScheduleHop(scheduler, r)
+			s, err := gocore.ScheduleHop(scheduler, (*gocore.Budget)(budget), r)
 			if err != nil {
 				return err
 			}
@@ -97,6 +101,17 @@ func rh_copy_mapped(first unsafe.Pointer, rows, cols, rowStride, colStride, size
 		sum, err := gocore.CopyMapped(borrow[byte](out, rows*cols*size), m)
 		*checksum = int(sum)
 		return err
+	})
+}
+
+//export rh_same_mapped
+func rh_same_mapped(threads int, first unsafe.Pointer, rows, cols, rowStride, colStride, size int, kept unsafe.Pointer, same *int) *C.char {
+	return guard(func() error {
+		m := gocore.MappedMatrix{First: first, Rows: rows, Cols: cols, RowStride: rowStride, ColStride: colStride, Size: size}
+		if *same = 0; gocore.SameMapped(machine(threads).Team, borrow[byte](kept, rows*cols*size), m) {
+			*same = 1
+		}
+		return nil
 	})
 }
 

@@ -11,6 +11,7 @@ from torch import Tensor
 import rhgnn
 from benchmarks import gpu, gpu_clock
 from benchmarks.generated import generate
+from benchmarks.stream import through_gpu
 from benchmarks.tensors import random_matrix
 
 _WIDTH, _CLASSES = 128, 8
@@ -36,17 +37,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     hg, x = rhgnn.Hypergraph.from_csr(h.num_v, h.indptr, h.indices), random_matrix(h.num_v, _WIDTH)
     torch.manual_seed(0)
     model = rhgnn.models.HGNN(_WIDTH, _WIDTH, _CLASSES, drop_rate=0, num_layers=3)
+    if options.job == "streaming":
+        through_gpu.report(h.merged(), model, x, device, options.memory)
+        return
     whole, x_there = copy.deepcopy(model).to(device), x.to(device)
     steps = {"in the device's memory": lambda: _step(whole, lambda: whole(x_there, hg))}
-    rows = torch.arange(h.num_v)
-    if options.job == "streaming":
-        streamed = rhgnn.offload(model, device, options.memory)
-        steps[f"through {options.memory}"] = lambda: _step(streamed, lambda: streamed(x, hg))
-    else:
-        sharded = rhgnn.distributed.parallelize(model.to(device), hg, "1x1x1", timeout=30)
-        block, rows = sharded.local_features(x), sharded.vertices.cpu()
-        backend = torch.distributed.get_backend()
-        steps[f"as one rank on {backend}"] = lambda: _step(sharded, lambda: sharded(block))
+    sharded = rhgnn.distributed.parallelize(model.to(device), hg, "1x1x1", timeout=30)
+    block, rows = sharded.local_features(x), sharded.vertices.cpu()
+    backend = torch.distributed.get_backend()
+    steps[f"as one rank on {backend}"] = lambda: _step(sharded, lambda: sharded(block))
     expected, actual = ([part.cpu() for part in step()] for step in steps.values())
     expected[0] = expected[0][rows]
     if not all(gpu.agree(*pair) for pair in zip(actual, expected, strict=True)):
@@ -55,5 +54,4 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, step in steps.items():
         step()  # the second step makes the searched plans
         print(f"{name:<26}{gpu.cells(gpu_clock.measure(step, device, 2))}", flush=True)
-    if options.job == "nccl":
-        torch.distributed.destroy_process_group()
+    torch.distributed.destroy_process_group()

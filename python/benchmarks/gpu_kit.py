@@ -84,7 +84,7 @@ def _steps(results: Path, rehearse: bool) -> list[Step]:
         Step("doctor", 40, [doctor]),
         Step("parity", 120, tests),
         Step("benchmark", 120, [[*benchmark, "gpu", *sets, *timings]]),
-        Step("streaming", 35, [[*benchmark, "gpu-job", "streaming", *job]]),
+        Step("streaming", 70, [[*benchmark, "gpu-job", "streaming", *job]]),
         Step("nccl", 35, [[*benchmark, "gpu-job", "nccl", *job]]),
         Step("sanitizer", 45, sanitized),
         Step("sweep", 70, [[*benchmark, "gpu-sweep", *sets, *sweep]]),

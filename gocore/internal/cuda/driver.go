@@ -7,6 +7,7 @@ package cuda
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 // The driver's functions that are used, in the order of names below. Its handles
 // cross into Go as integers, since they are not Go's to follow.
@@ -83,7 +84,7 @@ static int launch(api *cu, uintptr_t context, uintptr_t stream, uintptr_t functi
 }
 
 // On some systems a device sees pinned memory at another address, which no launch allows for.
-static int pin(api *cu, uintptr_t context, uintptr_t host, size_t bytes) {
+static int pin(api *cu, uintptr_t context, uintptr_t host, size_t bytes, int inherited) {
 	enum { PORTABLE = 1, DEVICEMAP = 2, NOT_SUPPORTED = 801 };
 	uint64_t seen = 0;
 	int status = cu->push(context);
@@ -92,6 +93,9 @@ static int pin(api *cu, uintptr_t context, uintptr_t host, size_t bytes) {
 		cu->unpin(host);
 		status = NOT_SUPPORTED;
 	}
+#ifdef MADV_WIPEONFORK
+	if (!status) madvise((void *)host, bytes, inherited ? MADV_DOFORK : MADV_WIPEONFORK);
+#endif
 	return leave(cu, status);
 }
 
@@ -166,8 +170,12 @@ func (d *driver) launch(stream, function uintptr, grid [3]int, shared int, argum
 			C.uint(grid[0]), C.uint(grid[1]), C.uint(grid[2]), threads, C.uint(shared), arguments))
 }
 
-func (d *driver) pin(host Address, bytes int) error {
-	return d.check("pinning memory", C.pin(d.cu, d.context, C.uintptr_t(host), C.size_t(bytes)))
+func (d *driver) pin(host Address, bytes int, inherited bool) error {
+	var flag C.int
+	if inherited {
+		flag = 1
+	}
+	return d.check("pinning memory", C.pin(d.cu, d.context, C.uintptr_t(host), C.size_t(bytes), flag))
 }
 
 func (d *driver) unpin(host Address) error {

@@ -42,12 +42,13 @@ func (s Stream) MoveRows(block, matrix Address, index Integers, rows, rowBytes i
 }
 
 // Pin lets kernels use host memory at its own address, until Unpin. The system can neither swap
-// such memory nor reclaim it, so Pin refuses to take over half of what is left.
-func (d *Device) Pin(host Address, bytes int) error {
+// such memory nor reclaim it, so Pin refuses to take over half of what is left. A fork
+// copies pinned pages at once, so a child finds zeros there unless they are inherited.
+func (d *Device) Pin(host Address, bytes int, inherited bool) error {
 	if err := memory.Check("pinning memory", 2*bytes); err != nil {
 		return err
 	}
-	return d.driver.pin(host, bytes)
+	return d.driver.pin(host, bytes, inherited)
 }
 
 // Unpin undoes the Pin that began at this address. No queued work may use the memory.

@@ -2,13 +2,18 @@
 package mapped
 
 import (
+	"bytes"
 	"errors"
 	"hash/crc32"
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
+
+	"rhgnn/gocore/internal/parallel"
 )
 
 // ErrGone means that some of the memory no longer has a file behind it.
@@ -28,21 +33,16 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // checksum, and so that a column-major matrix is read in whole cache lines.
 const stripRows = 64
 
+// comparedBytes is roughly what one task compares.
+const comparedBytes = 1 << 18
+
 // Copy writes the matrix to dst row by row, and returns the checksum of what it wrote.
 // Reading past the end of a mapped file gives ErrGone, not SIGBUS.
 func Copy(dst []byte, m Matrix) (checksum uint32, err error) {
 	if m.endIsGone() {
 		return 0, ErrGone
 	}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		cause := recover()
-		if _, isFault := cause.(interface{ Addr() uintptr }); isFault {
-			err = ErrGone
-		} else if cause != nil {
-			panic(cause)
-		}
-	}()
+	defer catchFault(&err, debug.SetPanicOnFault(true))
 	rowBytes := m.Cols * m.Size
 	for begin := 0; begin < m.Rows && rowBytes > 0; begin += stripRows {
 		strip := m
@@ -52,6 +52,55 @@ func Copy(dst []byte, m Matrix) (checksum uint32, err error) {
 		checksum = crc32.Update(checksum, castagnoli, to)
 	}
 	return checksum, nil
+}
+
+// Same reports whether the matrix still has the bytes that Copy wrote to kept. One that is gone
+// has not.
+func Same(team parallel.Team, kept []byte, m Matrix) bool {
+	rowBytes := m.Cols * m.Size
+	if m.endIsGone() {
+		return false
+	}
+	var differs atomic.Bool
+	strips, rows := make([][]byte, team.Size()), max(stripRows, comparedBytes/max(rowBytes, 1))
+	team.Stages([]int{0, (m.Rows + rows - 1) / rows}, func(worker, i int) {
+		strip := m
+		strip.First, strip.Rows = unsafe.Add(m.First, i*rows*m.RowStride), min(rows, m.Rows-i*rows)
+		if !differs.Load() && strip.compare(kept[i*rows*rowBytes:][:strip.Rows*rowBytes], &strips[worker]) != nil {
+			differs.Store(true)
+		}
+	})
+	return !differs.Load()
+}
+
+var errDiffers = errors.New("the matrix differs from its copy")
+
+// compare copies only a matrix whose elements are not adjacent.
+func (m Matrix) compare(kept []byte, scratch *[]byte) (err error) {
+	defer catchFault(&err, debug.SetPanicOnFault(true))
+	var given []byte
+	if m.ColStride == m.Size && m.RowStride == m.Cols*m.Size {
+		given = unsafe.Slice((*byte)(m.First), len(kept))
+	} else if len(kept) > 0 {
+		*scratch = slices.Grow((*scratch)[:0], len(kept))
+		given = (*scratch)[:len(kept)]
+		m.copyTo(given)
+	}
+	if !bytes.Equal(given, kept) {
+		return errDiffers
+	}
+	return nil
+}
+
+// catchFault is deferred. It turns a fault into ErrGone, and restores the goroutine's setting.
+func catchFault(err *error, usual bool) {
+	debug.SetPanicOnFault(usual)
+	cause := recover()
+	if _, isFault := cause.(interface{ Addr() uintptr }); isFault {
+		*err = ErrGone
+	} else if cause != nil {
+		panic(cause)
+	}
 }
 
 // endIsGone asks Linux, from 5.14 on, whether reading the matrix's last page would fault. Catching

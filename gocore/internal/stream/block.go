@@ -24,17 +24,20 @@ func (b *builder) end(place int) {
 		b.rows[a.row].at = int32(len(b.Blocks)%2*b.Buffer + i)
 		b.Sent = append(b.Sent, a.row)
 	}
-	index := b.index(kept, finished, isCut)
-	b.Index, b.Indices = append(b.Index, index), b.Indices+len(index)
-	b.Blocks = append(b.Blocks, Block{
+	b.write(Block{
 		Sent: int64(len(b.arrived)), Kept: int64(kept), Finished: int64(finished),
 		Open: int64(len(b.offsets) - 1 - finished), Entries: int64(len(b.entries)), Hits: int64(len(b.hits)),
-	})
+	}, b.index(kept, finished, isCut))
 	b.arrived, b.hits, b.offsets, b.entries = b.arrived[:0], b.hits[:0], b.offsets[:1], b.entries[:0]
 	b.touched, b.feeding, b.mostFed, b.begin = b.touched[:0], 0, 0, place
 	if isCut {
 		b.entries = append(b.entries, ^0)
 	}
+}
+
+func (b *builder) write(block Block, index []int32) {
+	block.Hits, b.found = block.Hits+int64(b.found), 0
+	b.Blocks, b.Index, b.Indices = append(b.Blocks, block), append(b.Index, index), b.Indices+len(index)
 }
 
 // index is the block's part of Schedule.Index.

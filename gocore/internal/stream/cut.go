@@ -13,8 +13,9 @@ const longestPiece = 4096
 
 // builder holds the block that is being filled.
 //
-// Open sum 0 is the one that the end of a block has cut, and 1+i is resident sum i.
-// In a list of entries, ^i stands for open sum i and any other id for a row.
+// Open sum 0 is the one that the end of a block has cut, and 1+i is standing sum i.
+// In a list of entries, ^i stands for row i after the buffers, such as open sum i, and any other
+// id for a row of the matrix.
 type builder struct {
 	Limits
 	Schedule
@@ -28,9 +29,13 @@ type builder struct {
 	entries []int32
 	begin   int // the place in the order where the block began
 
-	started []bool    // per resident sum: an earlier block has added to it
-	fed     [][]int32 // per resident sum: its entries in this block
-	touched []int32   // the resident sums that have some
+	pieces map[int32][]int32 // per sum: the entries that stand for its first resident rows
+	seen   []int32           // per resident row: the last block to read it, from 1
+	found  int               // the resident rows that this block reads
+
+	started []bool    // per standing sum: an earlier block has added to it
+	fed     [][]int32 // per standing sum: its entries in this block
+	touched []int32   // the standing sums that have some
 	feeding int       // how many they have together
 	mostFed int       // and the most that one has
 }
@@ -46,14 +51,14 @@ type arrival struct {
 	row int32
 }
 
-// cut makes the sums that are not resident in the given order, and ends a block
+// cut makes the sums that are not standing in the given order, and ends a block
 // whenever a limit is met.
 func cut(team parallel.Team, h split, order []int32, limits Limits, policy cache.Policy) *Schedule {
-	order, rows, resident := h.others(order), h.Readers.Rows(), len(h.resident)
+	order, rows, standing := h.others(order), h.Readers.Rows(), len(h.standing)
 	b := builder{
 		Limits: limits, split: h, policy: policy, offsets: []int32{0},
-		cache: cache.New(limits.Cache-resident, rows), rows: make([]rowState, rows),
-		started: make([]bool, resident), fed: make([][]int32, resident),
+		cache: cache.New(limits.Cache-standing, rows), rows: make([]rowState, rows),
+		started: make([]bool, standing), fed: make([][]int32, standing), seen: make([]int32, limits.Resident),
 	}
 	for row := range b.rows {
 		b.rows[row].Left = int32(h.Readers.Len(row))
@@ -62,6 +67,9 @@ func cut(team parallel.Team, h split, order []int32, limits Limits, policy cache
 	var absent []int
 	for place, sum := range order {
 		team.Poll()
+		if b.pieces == nil && !h.isEmpty(sum) {
+			b.sumPieces(place)
+		}
 		// Cached rows go first, so that a long sum's other rows can take their slots.
 		absent = absent[:0]
 		for k := h.Sums.Ptr[sum]; k < h.Sums.Ptr[sum+1]; k++ {
@@ -74,11 +82,12 @@ func cut(team parallel.Team, h split, order []int32, limits Limits, policy cache
 		for _, k := range absent {
 			b.read(h.Sums.Idx[k], next[k], place)
 		}
+		b.readResident(sum, place)
 		b.finish(place + 1)
 	}
-	b.finishResident(len(order))
+	b.finishStanding(len(order))
 	schedule := b.Schedule
-	schedule.Order, schedule.Slots = append(order, h.resident...), 1+resident+b.cache.Len()
+	schedule.Order, schedule.Slots = append(order, h.standing...), 1+standing+b.cache.Len()
 	return &schedule
 }
 
@@ -133,10 +142,10 @@ func (b *builder) need(row int32, place int) {
 	}
 }
 
-// hasRoom reports whether the block can read a row that feeds so many resident sums.
+// hasRoom reports whether the block can read a row that feeds so many standing sums.
 func (b *builder) hasRoom(feeds int) bool {
 	piece := len(b.entries) - int(b.offsets[len(b.offsets)-1])
-	return len(b.entries)+b.feeding+2*feeds < b.Entries && len(b.offsets)+len(b.touched)+feeds <= b.Sums &&
+	return len(b.entries)+b.feeding+2*feeds < b.Entries && len(b.offsets)+len(b.touched)+feeds <= b.Sums+b.Open &&
 		max(piece, b.mostFed) < longestPiece
 }
 
@@ -144,13 +153,13 @@ func (b *builder) slot(row int32) int32 { return int32(1+len(b.fed)) + b.cache.S
 
 // finish ends the current sum.
 func (b *builder) finish(place int) {
-	if b.offsets = append(b.offsets, int32(len(b.entries))); len(b.offsets)+len(b.touched) > b.Sums {
+	if b.offsets = append(b.offsets, int32(len(b.entries))); len(b.offsets) > b.Sums || len(b.offsets)+len(b.touched) > b.Sums+b.Open {
 		b.end(place)
 	}
 }
 
-// finishResident sends the rows that only resident sums read, and reads those sums out.
-func (b *builder) finishResident(place int) {
+// finishStanding sends the rows that only standing sums read, and reads those sums out.
+func (b *builder) finishStanding(place int) {
 	for row := range b.rows {
 		if b.rows[row].block == 0 && b.split.feeds.Len(row) > 0 {
 			b.need(int32(row), place)
@@ -161,6 +170,7 @@ func (b *builder) finishResident(place int) {
 			b.end(place)
 		}
 		b.entries = append(b.entries, ^(1 + i))
+		b.readResident(b.split.standing[i], place)
 		b.finish(place)
 	}
 	if len(b.offsets) > 1 {

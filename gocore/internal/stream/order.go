@@ -33,6 +33,7 @@ type Scheduler struct {
 	graph    *incidence.Graph
 	clusters func() partition.Order
 	blocks   func() []int32
+	latest   []int32 // the order of the latest schedule
 }
 
 // NewScheduler does no work until a schedule is asked for.
@@ -46,37 +47,56 @@ func NewScheduler(team parallel.Team, g *incidence.Graph) *Scheduler {
 
 // Schedule returns a hop's schedule and the order that it has. rowBytes weighs
 // rows against indices. Auto also tries keeping the longest sums on the device.
+//
+// Unless all rows are resident, those that are must be the last sums of the schedule before.
 func (s *Scheduler) Schedule(toEdges bool, order Order, limits Limits, policy cache.Policy, rowBytes int) (*Schedule, Order) {
-	h := HopOf(s.graph, toEdges)
-	least := 0
+	whole, stored := HopOf(s.graph, toEdges), s.latest
+	if limits.Resident == whole.Readers.Rows() {
+		stored = ids(limits.Resident)
+	}
+	resident := stored[len(stored)-limits.Resident:]
+	h, least := withResident(whole, resident), 0
 	for row := range h.Readers.Rows() {
 		least += min(h.Readers.Len(row), 1)
 	}
 	var best *Schedule
 	chosen := order
-	try := func(order Order, resident int) {
+	try := func(order Order, standing int) {
 		if best != nil && len(best.Sent) == least {
 			return
 		}
-		part := splitOf(h, resident, limits)
+		part := h.withStanding(standing, limits)
 		tried := cut(s.team, part, s.lineUp(part, toEdges, order, limits), limits, policy)
 		if best == nil || tried.Bytes(rowBytes) < best.Bytes(rowBytes) {
 			best, chosen = tried, order
 		}
 	}
-	if order != Auto {
+	switch {
+	case order != Auto:
 		try(order, 0)
-		return best, order
+	case toEdges && len(resident) > 0 && least == 0:
+		// No order sends a row. The last sums may become resident, so they are the most read.
+		sums := longestFirst(whole.Sums)
+		slices.Reverse(sums)
+		best = cut(s.team, h, sums, limits, policy)
+	default:
+		try(ByID, 0)
+		if len(whole.Sums.Idx) <= thorough {
+			try(Clustered, 0)
+			try(Greedy, 0)
+			try(Paper, 0)
+		}
+		try(Greedy, limits.Cache/8)
+		try(Greedy, limits.Cache/2)
 	}
-	try(ByID, 0)
-	if len(h.Sums.Idx) <= thorough {
-		try(Clustered, 0)
-		try(Greedy, 0)
-		try(Paper, 0)
-	}
-	try(Greedy, limits.Cache/8)
-	try(Greedy, limits.Cache/2)
+	s.latest, best.resident, best.base = best.Order, resident, int32(limits.Base())
 	return best, chosen
+}
+
+func longestFirst(sums incidence.CSR) []int32 {
+	order := ids(sums.Rows())
+	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(sums.Len(int(b)), sums.Len(int(a))) })
+	return order
 }
 
 func (s *Scheduler) lineUp(h split, toEdges bool, order Order, limits Limits) []int32 {
@@ -94,7 +114,7 @@ func (s *Scheduler) lineUp(h split, toEdges bool, order Order, limits Limits) []
 	}
 	slices.SortFunc(sums, func(a, b int32) int { return cmp.Compare(rank[a], rank[b]) })
 	if order == Greedy {
-		return greedy(s.team, h.Hop, sums, limits.Cache-len(h.resident)+limits.Buffer)
+		return greedy(s.team, h.Hop, sums, limits.Cache-len(h.standing)+limits.Buffer)
 	}
 	return sums
 }

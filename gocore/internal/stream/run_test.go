@@ -25,13 +25,13 @@ func TestBatchesOfAnySizeMakeTheScaledSums(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g, toEdges, limits := drawCase(t)
 		h, width := HopOf(g, toEdges), rapid.SampledFrom([]int{1, 7, 32, 131}).Draw(t, "width")
-		part := splitOf(h, rapid.IntRange(0, limits.Cache).Draw(t, "resident"), limits)
+		part := withResident(h, nil).withStanding(rapid.IntRange(0, limits.Cache).Draw(t, "standing"), limits)
 		s := cut(parallel.Team{}, part, ids(h.Sums.Rows()), limits, cache.NextUse)
 		m := cpu.Machine{Team: parallel.Team{Threads: 2}, ISA: rapid.SampledFrom(cpu.Available).Draw(t, "isa")}
 		stale := func(int) float32 { return 1e9 }
 		x := filled(h.Readers.Rows(), width, func(i int) float32 { return float32(i*i%23 - 11) })
 		scales := filled(len(s.Order), 1, func(i int) float32 { return float32(i%5 - 1) }).Data
-		slots, staging, out := filled(s.Slots, width, stale), filled(limits.Sums, width, stale), filled(len(s.Order), width, stale)
+		slots, staging, out := filled(s.Slots, width, stale), filled(limits.Sums+limits.Open, width, stale), filled(len(s.Order), width, stale)
 
 		batch, done := Batch{Sent: s.Sent, Index: slices.Concat(s.Index...), Buffer: limits.Buffer}, 0
 		for batch.Blocks = range slices.Chunk(s.Blocks, rapid.IntRange(1, 9).Draw(t, "blocks")) {

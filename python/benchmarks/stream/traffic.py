@@ -10,9 +10,11 @@ import rhgnn
 from benchmarks.datasets import Dataset
 from benchmarks.tables import _table
 from rhgnn._hypergraph.hypergraph import structure_of
+from rhgnn._native.abi import Budget
 from rhgnn._offload import Counters, traffic
 from rhgnn._offload.hop import sum_into
 from rhgnn._offload.pipeline import Pipeline
+from rhgnn._offload.rows import Rows
 from rhgnn._offload.schedule import Scheduling
 from rhgnn._offload.traffic import schedule_for
 
@@ -40,8 +42,8 @@ def bytes_sent(hg: rhgnn.Hypergraph, room: int) -> int:
     if schedule.workspace_rows > room:
         raise AssertionError(f"the schedule takes {schedule.workspace_rows} rows of {room}")
     pipeline = Pipeline(None, Counters())
-    pipeline.reserve(2 * (x.nbytes + sums.nbytes + schedule.indices.nbytes) + 4096)
-    sum_into(pipeline, schedule, x, None, sums)
+    pipeline.reserve(Budget(arena=2 * (x.nbytes + sums.nbytes) + 4096))
+    sum_into(pipeline, schedule, Rows(x), None, Rows(sums))
     edges = torch.from_numpy(np.repeat(np.arange(hg.num_e), np.diff(indptr)))
     if not torch.equal(
         sums, torch.zeros_like(sums).index_add_(0, edges, x[indices])[schedule.order]

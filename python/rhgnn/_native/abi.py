@@ -25,7 +25,7 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "cuda_activate": (PTR, PTR, INT, PTR, PTR),
     "cuda_gate": (PTR, PTR, PTR, INT, PTR, PTR, INT),
     "cuda_move_rows": (PTR, PTR, INT, INT, INT, INT, INT, INT, INT),
-    "cuda_pin": (PTR, INT, INT, PTR),
+    "cuda_pin": (PTR, INT, INT, INT, PTR),
     "cuda_unpin": (PTR, INT),
     "cuda_pieces": (PTR, PTR, INT, INT, PTR, PTR),
     "cuda_product": (PTR, PTR, PTR, PTR, INT, INT, INT),
@@ -105,13 +105,14 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "normalise_powers": (INT, INT, PTR, INT, INT, PTR),
     "pair_scores": (INT, INT, PTR, INT, REAL, REAL, REAL, REAL, INT, PTR, PTR, PTR, PTR),
     "places": (PTR, PTR),
-    "divide_budget": (PTR,),
+    "divide_budget": (PTR, PTR, INT),
     "dense_batch": (PTR, INT, INT, PTR),
     "sparse_batches": (PTR, INT, PTR, PTR, PTR),
-    "schedule": (PTR, PTR, INT, PTR),
+    "schedule": (PTR, PTR, PTR, INT, PTR),
     "take_schedule": (PTR, PTR, PTR, PTR, PTR),
     "uncached_rows": (PTR, PTR, INT, PTR),
     "copy_mapped": (PTR, INT, INT, INT, INT, INT, PTR, PTR),
+    "same_mapped": (INT, PTR, INT, INT, INT, INT, INT, PTR, PTR),
     "run_batch": (INT, INT, INT, INT, INT, INT, INT, PTR, PTR, PTR, INT, PTR, PTR, PTR, PTR, PTR),
     "cuda_block_sums": (PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT),
     "collapsed_batch": (PTR, PTR, INT, INT, PTR),
@@ -212,7 +213,7 @@ class Strategy(IntEnum):
 
 class Budget(Structure):
     __slots__ = ()
-    _fields_ = (("memory", INT), ("weights", INT), ("first_weight", INT), ("row", INT), ("columns", INT), ("channels", INT), ("rows", INT), ("incidences", INT), ("on_host", BOOL), ("plain", BOOL), ("self_term", BOOL), ("scaled_self_term", BOOL), ("least", INT), ("room", INT), ("sums", INT), ("entries", INT), ("arena", INT), ("temporaries", INT), ("total", INT), ("batch", INT),)
+    _fields_ = (("memory", INT), ("weights", INT), ("first_weight", INT), ("row", INT), ("columns", INT), ("channels", INT), ("vertices", INT), ("edges", INT), ("incidences", INT), ("collapsed", INT), ("on_host", BOOL), ("plain", BOOL), ("self_term", BOOL), ("scaled_self_term", BOOL), ("least", INT), ("room", INT), ("sums", INT), ("entries", INT), ("resident_vertices", INT), ("resident_edges", INT), ("floor", INT), ("workspace", INT), ("arena", INT), ("temporaries", INT), ("total", INT), ("spare", INT), ("batch", INT),)
 
 
 class HifRecord(IntEnum):
@@ -262,7 +263,7 @@ class Workspace(Structure):
 
 class ScheduleRequest(Structure):
     __slots__ = ()
-    _fields_ = (("to_edges", BOOL), ("order", INT), ("policy", INT), ("row_bytes", INT), ("room", INT), ("sums", INT), ("entries", INT), ("handle", PTR), ("buffer", INT), ("slots", INT), ("blocks", INT), ("sent", INT), ("indices", INT),)
+    _fields_ = (("to_edges", BOOL), ("order", INT), ("policy", INT), ("handle", PTR), ("buffer", INT), ("slots", INT), ("base", INT), ("resident", INT), ("blocks", INT), ("sent", INT), ("indices", INT),)
 
 
 class HopCall(Structure):

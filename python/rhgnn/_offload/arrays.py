@@ -31,6 +31,17 @@ class ArrayRows(Rows):
             # A memory map knows where in its file it ends, but its views do not.
             self._end, owner = getattr(owner, "offset", 0) + owner.nbytes, owner.base
         self._file = owner if self._path and isinstance(owner, mmap.mmap) else None
+        self.is_file = self._file is not None
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def ends_with(self, copy: Tensor) -> bool:
+        rows, kept = self.array[len(self) - len(copy) :], copy.numpy()
+        if rows.dtype != kept.dtype:
+            return super().ends_with(copy)
+        given = rows.ctypes.data, *rows.shape, *rows.strides, rows.itemsize
+        return bool(library().ask("same_mapped", torch.get_num_threads(), *given, kept.ctypes.data))
 
     def read(self, begin: int, end: int, into: Tensor) -> Tensor:
         target = into.numpy()
@@ -46,7 +57,10 @@ class ArrayRows(Rows):
         is_same_file = before and now and os.path.samestat(before, now)
         if before and now and is_same_file and before.st_ctime_ns != now.st_ctime_ns:
             raise self._changed()
-        if self._file is not None and not will_be_read_again:
+        # Rows that have a private copy are not read again in the backward pass.
+        if self.is_file and self.rest is not None and not self.ends_with(self.rest.matrix):
+            raise self._changed()
+        if self.is_file and not will_be_read_again:
             # A write through another mapping need not change the file's times.
             for span in self._checksums:
                 self._copy(*span)

@@ -7,6 +7,7 @@ from ctypes import byref
 
 from .._core.step import Step
 from .._native.abi import Budget
+from .._native.graph import Graph
 from .._native.library import library
 from .._sparse import maps
 from .layer import is_plain
@@ -29,19 +30,17 @@ def parse_size(memory: int | str) -> int:
     raise ValueError(f"memory must be a number of bytes or a size such as '2GiB', not {memory!r}")
 
 
-def divided(
-    memory: int, steps: list[Step], on_host: bool = False, rows: int = 0, incidences: int = 0
-) -> Budget:
-    """The budget of a model on a hypergraph with at most so many vertices and hyperedges."""
+def divided(memory: int, steps: list[Step], on_host: bool, graph: Graph | None = None) -> Budget:
+    """The budget of a model on a hypergraph."""
     weights = [step.projection.weight for step in steps]
     codes = [step.code for step in steps if step.self_term is not None]
-    budget = Budget(rows=rows, incidences=incidences, on_host=on_host, memory=min(memory, 2**62))
+    budget = Budget(on_host=on_host, memory=min(memory, 2**62))
     budget.weights, budget.first_weight = sum(w.nbytes for w in weights), weights[0].nbytes
     budget.columns, budget.channels = weights[0].shape[1], sum(map(len, weights))
     budget.row = max(*map(len, weights), 1) * weights[0].itemsize
     budget.plain, budget.self_term = all(map(is_plain, steps)), bool(codes)
     budget.scaled_self_term = any(code & _VERTEX_SCALES for code in codes)
-    library().call("divide_budget", byref(budget))
+    library().call("divide_budget", byref(budget), graph.value if graph else 0, weights[0].itemsize)
     if memory < (least := budget.least):
         raise ValueError(
             f"a budget of {memory:,} bytes is too small for this model. The smallest that "

@@ -11,8 +11,10 @@ class Counters:
         cache_hits: Rows that a block of an aggregation found on the device.
         cache_misses: Rows that had to be sent for one.
         peak_bytes: The most device memory set aside at once: the cache, the buffers, the weights
-            with their gradients, and a bound on the temporaries. It never exceeds the budget.
-        host_bytes: The most held for activations and schedules on the host, in RAM or on disk.
+            with their gradients, the rows that stay there, and a bound on the temporaries. It
+            never exceeds the budget.
+        host_bytes: The most held on the host, in RAM or on disk, for activations, schedules and a
+            GPU's copy of the features.
     """
 
     bytes_to_device: int = 0

@@ -44,11 +44,11 @@ class Engine:
         return Engine, (self.device, self.budget, self.scheduling, self.folder)
 
     def itinerary(self, structure: Incidences, steps: list[Step]) -> Itinerary:
-        rows, on_host = max(structure.num_v, structure.num_e), self.pipeline.transport is None
-        budget = divided(self.budget, steps, on_host, rows, structure.count)
+        transport = self.pipeline.transport
+        budget = divided(self.budget, steps, transport is None, structure.graph())
         if (itinerary := self._recent.pop(key := (structure, bytes(budget)), None)) is None:
             self.pipeline.release()  # the search gets its memory
-            itinerary = Itinerary(structure, budget, self.scheduling, self.folder)
+            itinerary = Itinerary(structure, budget, self.scheduling, self.folder, transport)
         self._recent = dict([(key, itinerary), *self._recent.items()][:_ITINERARIES])
         return itinerary
 
@@ -64,15 +64,15 @@ class Engine:
                 yield
             except BaseException as error:
                 self._recent = {}
-                self.pipeline.release()
                 traceback.clear_frames(error.__traceback__)
+                self.pipeline.release()
                 if isinstance(error, torch.OutOfMemoryError):
                     raise torch.OutOfMemoryError(
                         f"{self.device} ran out of memory within the budget of {self.budget:,} "
                         "bytes, so less than that is free. Give offload a smaller memory"
                     ) from error
                 raise
-            held = sum(itinerary.store.nbytes for itinerary in self._recent.values())
+            held = sum(each.store.nbytes + each.results.nbytes for each in self._recent.values())
             self.counters.host_bytes = max(self.counters.host_bytes, held)
 
     def __call__(self, steps: list[Step], matrix: Matrix, structure: Incidences) -> Tensor:
@@ -92,10 +92,10 @@ class _Streamed(torch.autograd.Function):
         def run() -> Tensor:
             itinerary = engine.itinerary(structure, steps)
             passes = Passes(steps, tensors[0], itinerary, engine.pipeline)
-            result, saved = passes.forward(tracked)
-            ctx.engine, ctx.passes, ctx.count = engine, passes, len(saved)
+            result = passes.forward(tracked)
+            ctx.engine, ctx.passes = engine, passes
             # The inputs are saved for autograd to notice if one changes before the backward pass.
-            ctx.save_for_backward(*saved, *(t for t in tensors if isinstance(t, Tensor)))
+            ctx.save_for_backward(*(t for t in tensors if isinstance(t, Tensor)))
             return result
 
         # run() has a frame of its own, so that after an error `working` can free its tensors.
@@ -105,11 +105,11 @@ class _Streamed(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        engine, passes, saved = ctx.engine, ctx.passes, ctx.saved_tensors[: ctx.count]
+        engine, passes, _ = ctx.engine, ctx.passes, ctx.saved_tensors
         grad = grad if grad.layout == torch.strided else grad.to_dense()
         with engine.working():
             passes.pipeline = engine.pipeline  # which is a new one in a forked child
-            grads = passes.backward(grad, saved, ctx.needs_input_grad[4])
+            grads = passes.backward(grad, ctx.needs_input_grad[4])
         if not retains_graph():
-            ctx.passes = None  # a loss that is kept must not keep the hypergraph and the features
+            ctx.passes = None  # a loss that is kept must not keep the features and the activations
         return None, None, None, None, *grads

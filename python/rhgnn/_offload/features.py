@@ -1,5 +1,6 @@
 """The input features, dense or sparse, in memory or in a file, as a sweep reads them."""
 
+import contextlib
 import itertools
 import os
 from ctypes import byref
@@ -15,8 +16,11 @@ from .._native.abi import Budget
 from .._native.library import library
 from .._native.torch_internals import unwrapped
 from .arrays import ArrayRows
+from .itinerary import Itinerary
+from .lane import Lane
+from .pipeline import Pipeline
 from .rows import Rows, even_spans
-from .sweep import Lane, Source, over
+from .sweep import Source, over
 
 Matrix = Tensor | ArrayRows
 Features = Tensor | NDArray[Any] | str | os.PathLike[str]
@@ -63,19 +67,51 @@ def source_of(matrix: Matrix, budget: Budget) -> Source:
     """The features in blocks that fit the budget while they are projected."""
     if isinstance(matrix, ArrayRows):
         # An array of another type is copied as it is, and then converted.
-        return _dense(matrix, len(matrix.array), matrix.array[:1].nbytes, budget)
+        return _dense(matrix, matrix.array[:1].nbytes, budget)
     matrix = unwrapped(matrix.detach())
     if matrix.layout != torch.strided:
         return _sparse(matrix, budget)
     # Memory that torch cannot resize is not torch's: it belongs to an array or a mapped file.
     if not matrix.untyped_storage().resizable():
         return source_of(ArrayRows(matrix.numpy(force=True), matrix.dtype), budget)
-    return _dense(Rows(matrix), len(matrix), 0, budget)
+    return _dense(Rows(matrix), 0, budget)
 
 
-def _dense(rows: Rows, count: int, unconverted: int, budget: Budget) -> Source:
+def keep_features(source: Source, itinerary: Itinerary, pipeline: Pipeline) -> None:
+    """Continues the features in private copies, which the device keeps or else reads for itself.
+
+    The copies of the call before serve again if they still equal the features.
+    """
+    given = [lane.rows for lane in source.lanes]
+    kind = [(len(rows), rows.shape, rows.dtype, rows.is_file) for rows in given]
+    if kind != itinerary.features[0] or not all(
+        rows.ends_with(copy.matrix) for rows, copy in zip(given, itinerary.features[1], strict=True)
+    ):
+        itinerary.features = [], []  # their memory may serve the new ones
+        itinerary.features = kind, [_private_copy(rows, itinerary, pipeline) for rows in given]
+    for rows, copy in zip(given, itinerary.features[1], strict=True):
+        pipeline.keep(copy)
+        rows.continued(len(rows) - len(copy.matrix), copy)
+
+
+def _private_copy(rows: Rows, itinerary: Itinerary, pipeline: Pipeline) -> Rows:
+    """All the rows if they can be pinned, and otherwise those that the device can keep."""
+    store, copy = itinerary.store, None
+    if store.pins and not rows.is_file:
+        with contextlib.suppress(MemoryError):  # a tensor may be a file's, and larger than RAM
+            copy = store.empty(rows.dtype, len(rows), *rows.shape)
+    if copy is None or not (pipeline.transport and pipeline.transport.reaches(copy)):
+        count = len(rows) - pipeline.split(rows.dtype, len(rows), *rows.shape)
+        copy = store.empty(rows.dtype, count, *rows.shape)
+    for piece in rows.pieces(copy):
+        rows.read(*piece)
+    pipeline.keep(kept := Rows(copy))
+    return kept
+
+
+def _dense(rows: Rows, unconverted: int, budget: Budget) -> Source:
     sizes = rows.shape[0] * rows.dtype.itemsize, unconverted
-    return over(rows, even_spans(count, library().ask("dense_batch", byref(budget), *sizes)))
+    return over(rows, even_spans(len(rows), library().ask("dense_batch", byref(budget), *sizes)))
 
 
 def _sparse(matrix: Tensor, budget: Budget) -> Source:

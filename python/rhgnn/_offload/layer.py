@@ -19,6 +19,7 @@ from .._ops.backends.products import suits_go
 from .._ops.project import compress, project, weight_grad
 from .norm import Moments, Norm
 from .pipeline import Pipeline
+from .rows import Rows
 
 
 def is_plain(step: Step) -> bool:
@@ -60,7 +61,7 @@ def _differentiable(
 class Layer:
     """A step in one call of a model. Its seed and moments serve the backward pass too."""
 
-    def __init__(self, step: Step, vertices: Tensor) -> None:
+    def __init__(self, step: Step, vertices: Rows) -> None:
         self.code, self.width = step.code, step.projection.weight.shape[0]
         self.self_term, self._tensors = step.self_term, tensors_of(step)
         self.learns_self_term = isinstance(step.self_term, Tensor) and step.self_term.requires_grad

@@ -36,9 +36,9 @@ def offload(
 ) -> "Offloaded":
     """Returns the model in a form that trains within ``memory`` bytes of a device.
 
-    Features, activations and their gradients stay on the host, and pass through the device in
-    blocks. Results match the model's own to rounding, with the same dropout. The two share their
-    parameters, which stay where they are, and have the same ``state_dict``.
+    Features, activations and their gradients pass through the device in blocks, and a GPU keeps
+    what fits. Results match the model's own to rounding, with the same dropout. The two share
+    their parameters, which stay where they are, and have the same ``state_dict``.
 
     Call it as ``model(X, hg)``. X is a dense or sparse CPU tensor, a NumPy array or memory map, or
     the path of a .npy file. The result is on the CPU. ``model.counters`` has ``bytes_moved``,
@@ -54,8 +54,8 @@ def offload(
             ``"greedy"`` and ``"paper"`` (the RHGNN paper's priority), and takes the fewest.
         cache: Which rows stay on the device: ``"next-use"`` keeps those read soonest, and
             ``"hyperdegree"``, after the paper, those with the most reads left.
-        spill_dir: The folder for activations. By default a GPU's stay in RAM, and the CPU's go to
-            ``TMPDIR`` or /var/tmp. The files have no names, so none is ever left behind.
+        spill_dir: The folder for activations. By default a GPU's go to pinned RAM, and the CPU's
+            to ``TMPDIR`` or /var/tmp. The files have no names, so none is ever left behind.
 
     Raises:
         TypeError: The model has a part that cannot be streamed.
@@ -76,7 +76,7 @@ def offload(
         if not os.path.isdir(folder):
             raise ValueError(f"spill_dir must be a folder, and {folder} is not one")
     engine = Engine(chosen, parse_size(memory), Scheduling(order, cache).checked(), folder)
-    divided(engine.budget, _checked_steps(model, chosen))
+    divided(engine.budget, _checked_steps(model, chosen), chosen.type == "cpu")
     return Offloaded(model, engine)
 
 

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .._core.step import Step
 from .arrays import ArrayRows
-from .features import Matrix, source_of
-from .hop import multiplying, sum_into, summing
+from .features import Matrix, keep_features, source_of
+from .hop import multiplying, sum_into, summand, summing
 from .itinerary import Itinerary
 from .layer import Layer
 from .pipeline import Pipeline
@@ -39,66 +39,88 @@ class Passes:
         is_local = all(step.self_term is None and step.epilogue.norm is None for step in steps)
         skips = is_local and not any(self._collapsed_batch.values())
         self._idle_blocks = itinerary.to_vertices.empty_blocks if skips else 0
+        # What the backward pass needs of each layer: y or else t, and z.
+        self._saved: list[tuple[Rows | None, Rows | None]] = []
 
     def _load(self) -> list[Layer]:
-        budget, counters = self.itinerary.budget, self.pipeline.counters
-        self.pipeline.reserve(budget.arena)
-        counters.peak_bytes = max(counters.peak_bytes, budget.total)
-        return [copy.copy(layer).load(self.pipeline) for layer in self._layers]
+        """Starts a pass. The tables are read most often, so the device keeps those first."""
+        itinerary, pipeline = self.itinerary, self.pipeline
+        pipeline.reserve(itinerary.budget)
+        for layer in self._layers:
+            pipeline.keep(*itinerary.scales(layer.code, self._dtype))
+            if self._collapsed_batch[layer.width]:
+                pipeline.keep(itinerary.collapsed(layer.code, self._dtype))
+        if not all(self._collapsed_batch.values()):
+            for schedule in (itinerary.to_edges, itinerary.to_vertices):
+                pipeline.keep(schedule.sent, schedule.indices)
+        pipeline.keep(itinerary.vertices, itinerary.places)
+        return [copy.copy(layer).load(pipeline) for layer in self._layers]
 
-    def _over(self, matrix: Tensor, index: Tensor | None = None) -> Sweep:
-        return Sweep(self.pipeline, over(Rows(matrix, index), even_spans(len(matrix), self._batch)))
+    def _over(self, rows: Rows) -> Sweep:
+        return Sweep(self.pipeline, over(rows, even_spans(len(rows), self._batch)))
 
-    def _save(self, sweep: Sweep, layer: Layer, index: Tensor | None = None) -> Tensor:
+    def _save(self, sweep: Sweep, layer: Layer, index: Rows | None = None) -> Rows:
         """The matrix that the sweep's vertex rows will be in, once it has run."""
-        return sweep.save(self._store.empty(self._dtype, self.itinerary.num_v, layer.width), index)
+        shape, whole = (self.itinerary.num_v, layer.width), index is not None
+        return sweep.save(self.pipeline.empty(self._store, self._dtype, *shape, whole), index)
 
-    def _for_caller(self, sweep: Sweep, width: int, index: Tensor | None = None) -> Tensor:
+    def _summand(self, layer: Layer, to_edges: bool) -> Rows:
+        itinerary = self.itinerary
+        schedule = itinerary.to_edges if to_edges else itinerary.to_vertices
+        shape = itinerary.num_v if to_edges else itinerary.num_e, layer.width
+        return summand(self.pipeline, schedule, self._store, self._dtype, *shape)
+
+    def _for_caller(self, sweep: Sweep, width: int, index: Rows | None = None) -> Tensor:
         """Runs the sweep, and returns its vertex rows as a tensor that is the caller's own."""
 
         def fill(matrix: Tensor) -> None:
-            sweep.save(matrix, index)
+            sweep.save(Rows(matrix), index)
             sweep.run()
 
-        return self._store.for_caller(fill, self._dtype, self.itinerary.num_v, width)
+        return self.itinerary.results.for_caller(fill, self._dtype, self.itinerary.num_v, width)
 
     def _smooth(
-        self, sweep: Sweep, layer: Layer, scales: Sequence[Tensor | None], every_vertex: bool,
-        index: Tensor | None = None,
-    ) -> tuple[Sweep, Tensor | None]:  # fmt: skip
+        self, sweep: Sweep, layer: Layer, scales: Sequence[Rows | None], every_vertex: bool,
+        index: Rows | None = None,
+    ) -> tuple[Sweep, Rows | None]:  # fmt: skip
         """Runs the sweep, and starts one over L x + self_term · x, where x is what it made.
 
         ``scales`` are L's three diagonals, from the input on. With a self term, x is returned too.
         """
-        itinerary, (before, between, after) = self.itinerary, scales
-        x = None if layer.self_term is None else self._save(sweep, layer, index)
-        sweep.scale(before, index)
-        scaled = x if x is not None and before is None else self._save(sweep, layer, index)
+        itinerary, pipeline, (before, between, after) = self.itinerary, self.pipeline, scales
+        scaled, x = self._summand(layer, True), None
+        if layer.self_term is not None:
+            # The next layer's resident rows would overwrite x while it is still being read.
+            is_same = before is None and not scaled.on_device
+            x = scaled if is_same else self._save(sweep, layer, index)
+        sweep.scale(before)
+        sweep.save(scaled, index)
         sweep.run()
         # A dense product would spread a NaN or an infinity beyond the vertex's neighbours.
-        if (batch := self._collapsed_batch[layer.width]) and scaled.sum().isfinite():
+        if (batch := self._collapsed_batch[layer.width]) and scaled.matrix.sum().isfinite():
             matrix = itinerary.collapsed(layer.code, self._dtype)
-            sweep = Sweep(self.pipeline, multiplying(matrix, scaled, batch))
+            sweep = Sweep(pipeline, multiplying(pipeline, matrix, scaled, batch))
             sweep.scale(after)
         else:
-            edges = self._store.empty(self._dtype, itinerary.num_e, layer.width)
-            sum_into(self.pipeline, itinerary.to_edges, scaled, between, edges)
+            edges = self._summand(layer, False)
+            sum_into(pipeline, itinerary.to_edges, scaled, between, edges)
             first = 0 if every_vertex else self._idle_blocks
-            sweep = summing(self.pipeline, itinerary.to_vertices, edges, after, self._batch, first)
+            sweep = summing(pipeline, itinerary.to_vertices, edges, after, self._batch, first)
         if x is not None:
             sweep.apply(layer.add_self_term, x)
         return sweep, x
 
-    def forward(self, for_backward: bool) -> tuple[Tensor, list[Tensor | None]]:
-        """The result, and what the backward pass needs of each layer: y or else t, and z."""
-        itinerary, layers, saved = self.itinerary, self._load(), list[Tensor | None]()
+    def forward(self, for_backward: bool) -> Tensor:
+        itinerary, layers = self.itinerary, self._load()
+        if self.pipeline.transport is not None:
+            keep_features(self._features, itinerary, self.pipeline)
         sweep = Sweep(self.pipeline, self._features)
         for layer in layers:
             is_first, is_last, kept = layer is layers[0], layer is layers[-1], None
             sweep.apply(layer.project)
-            scales = itinerary.scales(layer.code, self._dtype)
-            index = itinerary.places if is_first else None
-            sweep, z = self._smooth(sweep, layer, scales, is_last, index)
+            before, between, after, by_id = itinerary.scales(layer.code, self._dtype)
+            before, index = (by_id, itinerary.places) if is_first else (before, None)
+            sweep, z = self._smooth(sweep, layer, (before, between, after), is_last, index)
             sweep.apply(layer.add_bias)
             if layer.norm is not None and layer.norm.moments.from_batch:
                 kept = self._save(sweep, layer)
@@ -113,7 +135,7 @@ class Passes:
             if for_backward and layer.is_plain and not (is_last and layer.act is None):
                 kept = self._save(sweep, layer)
             if for_backward:
-                saved += [kept, z if layer.learns_self_term else None]
+                self._saved.append((kept, z if layer.learns_self_term else None))
         result = self._for_caller(sweep, layers[-1].width, itinerary.vertices)
         # Autograd notices an edit to a tensor, but not one to an array or a file.
         if isinstance(features := self._features.lanes[0].rows, ArrayRows):
@@ -121,15 +143,15 @@ class Passes:
         for layer in layers:
             if layer.moments is not None:
                 layer.moments.record()
-        return result, saved
+        return result
 
-    def backward(
-        self, grad: Tensor, saved: Sequence[Tensor | None], for_features: bool
-    ) -> list[Tensor | None]:
+    def backward(self, grad: Tensor, for_features: bool) -> list[Tensor | None]:
         """The gradients of the features, and of each step's ``tensors_of``."""
         itinerary, layers, above = self.itinerary, self._load(), None
-        sweep, first = self._over(grad, itinerary.vertices), layers[0]
-        for layer, kept, z in zip(layers[::-1], saved[-2::-2], saved[::-2], strict=True):
+        if self._store.pins:  # autograd's memory is not pinned
+            grad = self._store.copy(grad, grad.dtype)
+        sweep, first = self._over(Rows(grad, itinerary.vertices)), layers[0]
+        for layer, (kept, z) in zip(layers[::-1], self._saved[::-1], strict=True):
             layer.start_backward()
             if not layer.is_plain:
                 sweep.apply(partial(layer.epilogue_backward, above), kept, layer.vertices)
@@ -141,11 +163,11 @@ class Passes:
                 sweep = self._over(normalised)
                 sweep.apply(layer.norm_backward, kept)
             sweep.apply(layer.observe_t_gradient, z)
-            scales = itinerary.scales(layer.code, self._dtype)[::-1]
+            scales = itinerary.scales(layer.code, self._dtype)[2::-1]
             sweep = self._smooth(sweep, layer, scales, layer is first)[0]
             sweep.apply(layer.observe_z_gradient)
             above = layer
-        z_grad = Rows(self._save(sweep, first), itinerary.places)
+        z_grad = sweep.save(self._summand(first, True)).by(itinerary.places)
         sweep.run()
         sweep, x_grad = Sweep(self.pipeline, self._features), None
         sweep.apply(first.project_backward if for_features else first.add_weight_grad, z_grad)

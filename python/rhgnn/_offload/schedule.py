@@ -1,5 +1,6 @@
 """Go's schedules: which rows each block of an aggregation is sent, reads and keeps."""
 
+from ctypes import byref
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from .._native.abi import Budget, ScheduleRequest
 from .._native.cancellation import cancellable
 from .._native.graph import Graph
 from .._native.library import Handle
-from .rows import Spans
+from .rows import Rows, Spans
 from .store import Store
 
 # In the order of Go's stream.Order and cache.Policy.
@@ -33,14 +34,22 @@ class Scheduling(NamedTuple):
 class Schedule:
     """Go's stream.Schedule, which describes the arrays."""
 
-    def __init__(self, handle: Handle, answer: ScheduleRequest, sums: int, store: Store) -> None:
+    def __init__(
+        self, handle: Handle, answer: ScheduleRequest, sums: int, budget: Budget, store: Store
+    ) -> None:
         self.chosen, self.buffer, self.slots = ORDERS[answer.order], answer.buffer, answer.slots
-        self.workspace_rows = 2 * self.buffer + self.slots
-        self.order, self.sent, self.indices = (
+        self.base, self.resident, self.reserved = answer.base, answer.resident, budget.workspace
+        # The byte of the arena at which the workspace starts, and its rows.
+        self.offset = 0 if answer.to_edges and self.resident else budget.floor
+        self.workspace_rows = self.resident + (
+            self.base if self.resident else 2 * self.buffer + self.slots
+        )
+        self.order, sent, indices = (
             store.empty(torch.int32, size) for size in (sums, answer.sent, answer.indices)
         )
+        self.sent, self.indices = Rows(sent), Rows(indices)
         self.blocks = store.empty(torch.int64, answer.blocks, INDICES)
-        arrays = self.order, self.blocks, self.sent, self.indices
+        arrays = self.order, self.blocks, sent, indices
         handle.owner.call("take_schedule", handle.value, *(array.data_ptr() for array in arrays))
         counts = self.blocks.numpy()
         lengths = counts[:, [FINISHED, OPEN, ENTRIES, KEPT, OPEN]].sum(1) + 1
@@ -73,17 +82,16 @@ def schedules(
     Of two hops, each numbers the rows that it is sent as the other one finishes them.
     """
     codes = ORDERS.index(scheduling.order), POLICIES.index(scheduling.cache)
-    limits = budget.row, budget.room, budget.sums, budget.entries
-    asked = [ScheduleRequest(to_edges, *codes, *limits) for to_edges in hops]
+    asked = [ScheduleRequest(to_edges, *codes) for to_edges in hops]
     go, requests = graph.owner, (ScheduleRequest * len(hops))(*asked)
     try:
         cancellable(
             graph.incidences,
-            lambda flag: go.call("schedule", flag, graph.value, len(hops), requests),
+            lambda flag: go.call("schedule", flag, graph.value, byref(budget), len(hops), requests),
         )
     finally:
         handles = [Handle(go, answer.handle) for answer in requests if answer.handle]
     return [
-        Schedule(handle, answer, graph.size(answer.to_edges), store)
+        Schedule(handle, answer, graph.size(answer.to_edges), budget, store)
         for handle, answer in zip(handles, requests, strict=True)
     ]

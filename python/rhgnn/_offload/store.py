@@ -89,11 +89,15 @@ class Store:
     """Host tensors from a pool of their own, which keeps its memory for as long as it lives.
 
     With a folder they are files in it, whose pages the system writes out when RAM is short.
+    Otherwise they are what ``pinned`` makes, if that is given.
     """
 
-    def __init__(self, folder: str | None) -> None:
-        source = buffers.anonymous if folder is None else functools.partial(_spilled, folder)
-        self.folder, self._pool = folder, buffers.Pool(source, _SMALLEST, patience=sys.maxsize)
+    def __init__(
+        self, folder: str | None, pinned: Callable[[int], NDArray[np.uint8]] | None = None
+    ) -> None:
+        source = functools.partial(_spilled, folder) if folder else pinned or buffers.anonymous
+        self.folder, self.pins = folder, source is pinned
+        self._pool = buffers.Pool(source, 1 if self.pins else _SMALLEST, patience=sys.maxsize)
         self._forks, self._forked_at = _forks, 0
 
     @property

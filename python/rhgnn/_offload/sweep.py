@@ -1,53 +1,19 @@
 """One trip of a matrix through the device, with what happens to its rows on the way.
 
-Blocks go there and back through double buffers, so that copies overlap compute.
+Blocks arrive in double buffers, so that one is fetched while the one before is computed.
 """
 
 import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from .lane import Lane, Route, Transfers
 from .pipeline import Pipeline
 from .rows import Rows, Spans
 from .transport import CudaTransport
-
-
-class Lane(NamedTuple):
-    """Rows that travel: ``spans[b]`` of them with block b."""
-
-    rows: Rows
-    spans: Spans
-    # Two places on the device that the blocks must arrive in, in turn.
-    buffers: Sequence[Tensor] | None = None
-
-    @property
-    def nbytes(self) -> int:
-        count = sum(end - begin for begin, end in self.spans)
-        return count * math.prod(self.rows.shape) * self.rows.dtype.itemsize
-
-
-class _Parcel(NamedTuple):
-    """One lane's rows for one block."""
-
-    rows: Rows
-    span: tuple[int, int]
-    host: Tensor
-    device: Tensor
-
-
-def _upload(parcels: list[_Parcel]) -> None:
-    for parcel in parcels:
-        parcel.device.copy_(parcel.host, non_blocking=True)
-
-
-def _download(parcels: list[_Parcel]) -> None:
-    for parcel in parcels:
-        parcel.host.copy_(parcel.device, non_blocking=True)
 
 
 class Source(NamedTuple):
@@ -73,28 +39,28 @@ class Sweep:
         # A function with the number of lanes that it reads, or None to save the rows.
         self._stages: list[tuple[Callable[..., Any], int] | None] = []
 
-    def apply(self, stage: Callable[..., Any], *beside: Tensor | Rows | None) -> None:
+    def apply(self, stage: Callable[..., Any], *beside: Rows | None) -> None:
         """Replaces the rows x by ``stage(x, *their rows of the other matrices)``, Nones left out.
 
         A stage may write to rows that were summed, computed or gathered by an index. Any others
-        may be the host's own.
+        may be a stored matrix's own.
         """
-        others = [Rows(m) if isinstance(m, Tensor) else m for m in beside if m is not None]
+        others = [rows for rows in beside if rows is not None]
         self._stages.append((stage, len(others)))
         self._inbound += [Lane(rows, self._spans) for rows in others]
 
-    def scale(self, factors: Tensor | None, index: Tensor | None = None) -> None:
+    def scale(self, factors: Rows | None) -> None:
         if factors is not None:
-            self.apply(Tensor.mul_, Rows(factors, index))
+            self.apply(Tensor.mul_, factors)
 
-    def save(self, matrix: Tensor, index: Tensor | None = None) -> Tensor:
+    def save(self, matrix: Rows, index: Rows | None = None) -> Rows:
         """Has the rows, as they are at this stage, copied to the matrix, which it returns."""
         self._stages.append(None)
-        self._outbound.append(Lane(Rows(matrix, index), self._spans))
+        self._outbound.append(Lane(matrix.by(index), self._spans))
         return matrix
 
     def run(self) -> None:
-        """Returns when all that is saved is on the host."""
+        """Returns, or raises, only when the device has done with every matrix."""
         pipeline = self._pipeline
         try:
             if pipeline.transport is None:
@@ -119,8 +85,7 @@ class Sweep:
                 x = stage[0](x, *itertools.islice(inputs, stage[1]))
 
     def _buffer(self, lane: Lane) -> Tensor:
-        longest = max((end - begin for begin, end in lane.spans), default=0)
-        return self._pipeline.take(lane.rows.dtype, longest, *lane.rows.shape)
+        return self._pipeline.take(lane.rows.dtype, lane.longest, *lane.rows.shape)
 
     def _run_on_host(self) -> None:
         buffers = [None if lane.rows.in_place else self._buffer(lane) for lane in self._inbound]
@@ -135,44 +100,38 @@ class Sweep:
             outlets = [partial(out.rows.write, *self._spans[block]) for out in self._outbound]
             self._kernel(block, given, outlets)
 
-    def _parcels(self, transport: CudaTransport, lane: Lane) -> Iterator[_Parcel]:
-        """One for each block, in two buffers by turns."""
-        buffers = lane.buffers or [self._buffer(lane), self._buffer(lane)]
-        pairs = itertools.cycle([(transport.mirror(buffer), buffer) for buffer in buffers])
-        for (begin, end), (host, device) in zip(lane.spans, pairs, strict=False):
-            yield _Parcel(lane.rows, (begin, end), host[: end - begin], device[: end - begin])
-
     def _run_on(self, transport: CudaTransport) -> None:
-        upload, compute, download = transport.upload, transport.compute, transport.download
-        ins = [self._parcels(transport, lane) for lane in self._inbound]
-        outs = [self._parcels(transport, lane) for lane in self._outbound]
+        upload, compute = transport.upload, transport.compute
+        ins, outs = (
+            [Route(self._pipeline, transport, lane) for lane in lanes]
+            for lanes in (self._inbound, self._outbound)
+        )
+        # What marks the end of the last two blocks. At first the arena may have another user.
+        earlier = latest = compute.record_event()
+        before = Transfers()
         try:
-            upload.wait_event(compute.record_event())  # the arena may have had another user
-            returning: tuple[torch.cuda.Event, list[_Parcel]] | None = None
             for block in range(len(self._spans)):
-                arriving, leaving = list(map(next, ins)), list(map(next, outs))
-                for parcel in arriving:
-                    parcel.rows.read(*parcel.span, parcel.host)
-                transport.submit(upload, partial(_upload, arriving))
-                compute.wait_event(upload.record_event())
-                given, outlets = [p.device for p in arriving], [p.device.copy_ for p in leaving]
+                transfers = Transfers()
+                given = [route.arrival(block, transfers) for route in ins]
+                outlets = [route.departure(block, transfers) for route in outs]
+                if transfers.uploads:
+                    upload.wait_event(earlier)  # that block had the same buffers
+                    transport.submit(upload, partial(_call, transfers.uploads))
+                    compute.wait_event(upload.record_event())
                 transport.submit(compute, partial(self._kernel, block, given, outlets))
-                download.wait_event(compute.record_event())
-                transport.submit(download, partial(_download, leaving))
-                # Receiving the block before frees all its buffers, which the next block takes.
-                if returning:
-                    _receive(*returning)
-                returning = download.record_event(), leaving
-            if returning:
-                _receive(*returning)
+                earlier, latest = latest, compute.record_event()
+                if before.is_staged:  # the next block takes its mirrors
+                    earlier.synchronize()
+                    _call(before.writes)
+                before = transfers
+            latest.synchronize()
         except BaseException:
             # Copies in flight must not land in memory that has been given to something else.
-            for stream in (upload, compute, download):
-                stream.record_event().synchronize()
+            transport.synchronize()
             raise
+        _call(before.writes)
 
 
-def _receive(downloaded: torch.cuda.Event, parcels: list[_Parcel]) -> None:
-    downloaded.synchronize()
-    for parcel in parcels:
-        parcel.rows.write(*parcel.span, parcel.host)
+def _call(functions: list[Callable[[], object]]) -> None:
+    for function in functions:
+        function()

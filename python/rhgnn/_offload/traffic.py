@@ -41,6 +41,7 @@ def schedule_for(hg: Hypergraph, room: int, row_bytes: int, scheduling: Scheduli
         raise ValueError(f"room must be at least 3 rows, not {room}")
     graph = structure_of(hg, "traffic").graph()
     budget = Budget(row=row_bytes, room=min(room, LIMIT), sums=LIMIT, entries=LIMIT)
+    budget.vertices, budget.on_host = graph.num_v, True
     return schedules(graph, (True,), budget, scheduling.checked(), Store(None))[0]
 
 
@@ -70,7 +71,7 @@ def traffic(
         return graph.owner.ask("uncached_rows", graph.value, edges.data_ptr(), held) * row_bytes
 
     return Traffic(
-        scheduled=len(schedule.sent) * row_bytes + schedule.indices.nbytes,
+        scheduled=len(schedule.sent) * row_bytes + schedule.indices.matrix.nbytes,
         baseline=uncached(torch.arange(graph.num_e, dtype=torch.int32, device="cpu")) + indices,
         reordered=uncached(schedule.order) + indices,
         least=graph.num_active * row_bytes + indices,

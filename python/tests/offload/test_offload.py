@@ -94,7 +94,7 @@ def test_no_kind_of_model_exceeds_its_budget(name, use_bn, act, sparse, spare):
     assert device.peak <= streamed.counters.peak_bytes <= device.capacity
 
 
-@pytest.mark.parametrize("queue", ["upload", "compute", "download"])
+@pytest.mark.parametrize("queue", ["upload", "compute"])
 def test_the_emulated_device_exposes_a_missing_wait(queue):
     model, hg, x = network("HGNN").eval(), hypergraph(), features()
     device = EmulatedDevice(hasty=queue == "upload")

@@ -127,10 +127,10 @@ def test_an_emptied_file_is_refused_after_the_signal_handler_is_replaced(kind, p
     forked(work)()
 
 
-@pytest.mark.parametrize("device", [None, EmulatedDevice()])
+@pytest.mark.parametrize("device", [None, EmulatedDevice(pins=False)])
 def test_an_array_that_changes_before_the_backward_pass_is_refused(device):
     x = features(ROWS).numpy()
-    out = offloaded(network("HGNN"), device, "256KiB")(x, hypergraph(ROWS))
+    out = offloaded(network("HGNN"), device)(x, hypergraph(ROWS))
     x[[5, 6]] = x[[6, 5]]
     with pytest.raises(RuntimeError, match="the features changed"):
         out.sum().backward()

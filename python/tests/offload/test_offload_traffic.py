@@ -8,7 +8,7 @@ import rhgnn
 from benchmarks.datasets import SETS, Dataset
 from benchmarks.stream import traffic as benchmark
 from benchmarks.stream import training
-from rhgnn._offload import sweep, traffic
+from rhgnn._offload import traffic
 from support.emulated_device import EmulatedDevice
 from support.offloading import features, hypergraph, network, offloaded, smallest, step
 from support.oracles import DATA, random_edges, real_set
@@ -52,29 +52,15 @@ def test_real_hypergraphs_send_60_percent_less():
     assert statistics.mean(savings) >= 0.6
 
 
-def test_the_counters_see_every_copy(monkeypatch):
-    device, copied = EmulatedDevice(), {"_upload": 0, "_download": 0}
-    move = device.move
-
-    def watch(name, copy):
-        def watched(parcels):
-            copied[name] += sum(parcel.host.nbytes for parcel in parcels)
-            copy(parcels)
-
-        monkeypatch.setattr(sweep, name, watched)
-
-    def moved(tensor, to):
-        copied["_upload" if to is device.device else "_download"] += tensor.nbytes
-        return move(tensor, to)
-
-    watch("_upload", sweep._upload), watch("_download", sweep._download)
-    device.move = moved
-    streamed = offloaded(network("UniGIN", use_bn=True), device)
+@pytest.mark.parametrize("spare", [0, 60_000, 1 << 20])
+def test_the_counters_see_every_copy(spare):
+    device, model = EmulatedDevice(), network("UniGIN", use_bn=True)
+    streamed = offloaded(model, device, smallest(model) + spare)
     step(streamed, features(), hypergraph())
     counters = streamed.counters
-    assert (counters.bytes_to_device, counters.bytes_to_host) == tuple(copied.values())
-    assert counters.bytes_moved == sum(copied.values())
-    assert min(vars(counters).values()) > 0
+    assert [counters.bytes_to_device, counters.bytes_to_host] == device.moved
+    assert (counters.bytes_moved, device.mirrors) == (sum(device.moved), 0)
+    assert spare or min(vars(counters).values()) > 0
     counters.reset()
     assert set(vars(counters).values()) == {0}
 

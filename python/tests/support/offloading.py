@@ -41,7 +41,10 @@ def offloaded(model, device=None, memory=None, **options):
     with pytest.MonkeyPatch.context() as patch:
         if device is not None:
             patch.setattr(engine, "transport_for", lambda _: device)
-        return rhgnn.offload(model, "cpu", memory, **options)
+        streamed = rhgnn.offload(model, "cpu", memory, **options)
+    if device is not None and "spill_dir" not in options:
+        streamed._engine.folder = None  # a GPU's activations stay in RAM
+    return streamed
 
 
 def step(model, x, hg, seed=1):
