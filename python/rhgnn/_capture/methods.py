@@ -5,6 +5,7 @@ the module, so copies and DataParallel's replicas have their own methods. The wr
 functions, because the compiler follows no other descriptor through ``super()``.
 """
 
+import contextlib
 import functools
 import inspect
 import re
@@ -85,6 +86,8 @@ def _wrap(function: FunctionType, route: Route) -> FunctionType:
     internals.never_compile(method)
     # Tracers look for names in a method's globals, so it has the function's, and uses none itself.
     wrapper: Any = FunctionType(method.__code__, function.__globals__, closure=method.__closure__)
-    functools.update_wrapper(wrapper, function).__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    functools.update_wrapper(wrapper, function)
+    with contextlib.suppress(ValueError, NameError):  # `getfullargspec` follows no wrapper
+        wrapper.__signature__ = inspect.signature(function)
     _wrappers.add(wrapper)
     return wrapper

@@ -23,30 +23,42 @@ _OPTIONS = {
     "adagrad": ("lr", "lr_decay", "weight_decay", "eps", "maximize"),
     "sgd": ("lr", "weight_decay", "momentum", "dampening", "nesterov", "maximize"),
 }
-_replaced: dict[str, Callable[..., None]] = {}
+_replaced: dict[tuple[Any, str], Callable[..., None]] = {}
 
 
 def turn(on: bool) -> None:
-    for name in _OPTIONS:
-        home = sys.modules[f"torch.optim.{name}"]
-        if on and name not in _replaced:
-            _replaced[name] = getattr(home, name)
-            setattr(home, name, _choosing(name, _replaced[name]))
-        elif not on and name in _replaced:
-            setattr(home, name, _replaced.pop(name))
+    while _replaced:
+        (owner, name), usual = _replaced.popitem()
+        setattr(owner, name, usual)
+    if on:
+        _try_first(torch.optim.Optimizer, "zero_grad", _drop_gradients)
+        for name in _OPTIONS:
+            _try_first(sys.modules[f"torch.optim.{name}"], name, functools.partial(_fuse, name))
 
 
-def _choosing(name: str, usual: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(usual)
-    def update(*lists: Any, **options: Any) -> None:
-        if torch_internals.is_compiler_on() or not _run_fused(name, lists, dict(options)):
-            usual(*lists, **options)
+def _try_first(owner: Any, name: str, has_done: Callable[..., bool]) -> None:
+    usual = _replaced[owner, name] = getattr(owner, name)
 
-    torch_internals.never_compile(update)
-    return update
+    @functools.wraps(usual, updated=())  # the compiler would take a copied mark for its own
+    def wrapper(*args: Any, **kwargs: Any) -> None:
+        if torch_internals.is_compiler_on() or not has_done(*args, **kwargs):
+            usual(*args, **kwargs)
+
+    torch_internals.never_compile(wrapper)
+    setattr(owner, name, wrapper)
 
 
-def _run_fused(name: str, lists: Any, others: dict[str, Any]) -> bool:
+def _drop_gradients(self: torch.optim.Optimizer, set_to_none: bool = True) -> bool:
+    """Torch spends most of ``zero_grad`` on telling a profiler and a compiler that may be off."""
+    if not set_to_none or torch_internals.is_profiled():
+        return False
+    for group in self.param_groups:
+        for param in group["params"]:
+            param.grad = None
+    return True
+
+
+def _fuse(name: str, /, *lists: Any, **others: Any) -> bool:
     """Updates the parameters, unless the fused kernel could give another result than torch."""
     options = {key: others.pop(key, None) for key in _OPTIONS[name]}
     kernel = "adamw" if others.pop("decoupled_weight_decay", False) else name
@@ -84,13 +96,13 @@ def _are_alike(arrays: Any) -> bool:
     params = arrays[0] if arrays else ()
     if not params or params[0].dtype not in _DTYPES or len(set(map(id, params))) < len(params):
         return False
-    dtype, device = params[0].dtype, params[0].device
+    dtype, device, shapes = params[0].dtype, params[0].device, [param.shape for param in params]
     for tensors in filter(None, arrays):
-        for tensor, param in zip(tensors, params, strict=True):
+        for tensor, shape in zip(tensors, shapes, strict=True):
             if not (
                 type(tensor) in _PLAIN_TYPES and tensor.layout is torch.strided
                 and tensor.is_contiguous() and tensor.dtype is dtype and tensor.device == device
-                and tensor.shape == param.shape
+                and tensor.shape == shape
             ):  # fmt: skip
                 return False
     return True

@@ -191,6 +191,20 @@ def test_plain_torch_resumes_from_a_fused_run_and_uninstall_undoes_it(fused):
     assert len(fused) == 4 and sys.modules["torch.optim.adam"].adam is usual
 
 
+def test_zero_grad_does_as_torchs_does(fused):
+    rhgnn.install()
+    train(optimiser := optim.Adam(params := parameters()), range(1))
+    optimiser.zero_grad(set_to_none=False)
+    assert not params[0].grad.any()
+    torch.compile(lambda: optimiser.zero_grad(False), backend="eager")()
+    assert params[0].grad is not None
+    optimiser.zero_grad()
+    assert all(param.grad is None for param in params)
+    with torch.autograd.profiler.profile() as events:
+        optimiser.zero_grad()
+    assert "zero_grad" in events.function_events[0].name
+
+
 def test_a_compiled_step_is_left_to_the_compiler(fused):
     def run():
         optimiser = optim.Adam(parameters()[:1])

@@ -1,6 +1,7 @@
 """Other ways to run a model: ``model.loss()``, ``model.forward(x)``, ``model.fit()``."""
 
 import copy
+import functools
 import inspect
 import pickle
 import subprocess
@@ -183,6 +184,13 @@ def test_a_method_looks_as_it_did(fast):
     assert inspect.getfullargspec(method).args == ["self", "x", "scale"]
     assert_close(pickle.loads(pickle.dumps(model.loss))(), copy.deepcopy(model.loss)())
     assert Noisy().noise(torch.ones(3)).shape == (3,)
+
+
+def test_a_method_may_have_no_signature(fast):
+    class Odd(nn.Module):
+        act = functools.wraps(torch.relu)(lambda self, x: x.relu())
+
+    assert fast(Odd()).act(torch.tensor(-1.0)) == 0
 
 
 def test_a_replica_runs_its_own_method(fast):
