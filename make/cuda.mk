@@ -63,9 +63,11 @@ endif
 
 # The folder of .npz hypergraphs that the kit takes along, if there is one.
 GPU_DATA ?= ../shared/data
+# The same for a file of plain torch models, as `python -m benchmarks capture` reads it.
+GPU_PROGRAMS ?= ../shared/idioms.py
 
 gpu-kit: lib $(STANDIN)
-	$(PYTHON) python/benchmarks/gpu_kit.py --pack "$(GPU_DATA)" out/gpu-kit
+	$(PYTHON) python/benchmarks/gpu_kit.py --pack "$(GPU_DATA)" --programs "$(GPU_PROGRAMS)" out/gpu-kit
 
 test-kit: gpu-kit $(INSTALLED)
 	PYTHON="$(abspath $(BIN))/python" out/gpu-kit/run --rehearse out/gpu-rehearsal

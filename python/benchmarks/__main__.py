@@ -9,7 +9,7 @@ _BENCHMARKS = {
     "peers": ("peers", "epochs and aggregations against dhg, PyG, DGL and tuned torch"),
     "dropin": ("dropin", "dhg's and PyG's layers against their replacements"),
     "attention": ("attention", "the attention layers against another build of rhgnn"),
-    "capture": ("capture", "plain torch programs, as they are and accelerated"),
+    "capture": ("capture", "plain torch programs, with and without rhgnn, on any device"),
     "growth": ("growth", "how the work done once for a hypergraph grows with its size"),
     "loading": ("loading", "reading files"),
     "stream": ("stream.command", "out-of-core training"),

@@ -1,149 +1,220 @@
-"""A training step of plain torch programs, as they are and after `rhgnn.accelerate`.
+"""Plain torch programs under `rhgnn.install()`, against the same code without it.
 
-The programs come from a Python file with `Problem(x, vertex, edge, classes)` and `IDIOMS`, a dict
-of functions that build a model from a problem. `model(*model.inputs)` must run it.
+The programs come from a Python file, in one of two forms. `PROGRAMS` is a dict of functions that
+each give a step. `IDIOMS` is a dict of functions that build a model from the file's
+`Problem(x, vertex, edge, classes)`. `model(*model.inputs)` must run it, and it is trained on each
+data set with torch's default Adam. Each contender has its own process, and they take turns.
 """
 
 import argparse
-import copy
-import ctypes
-import importlib
+import contextlib
+import itertools
+import multiprocessing
+import os
 import statistics
-import sys
-import time
-from collections.abc import Callable
-from functools import partial
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-import rhgnn
-from benchmarks.pyg_import import import_pyg
+from benchmarks import programs
+from benchmarks.generated import find, is_found
+from benchmarks.programs import PEERS, Case, load_programs
+from benchmarks.progress import Progress, Record, add_limit
 
-_SHARED = Path(__file__).resolve().parents[3] / "shared"
-_SETS = "cora-cocitation,cooking200,dblp"
-_RANDOM_FEATURES, _WARM_UP = 100, 3
+_ROOT = Path(__file__).resolve().parents[2]
+_SHARED = _ROOT.parent / "shared"
+_SETS = "cora-cocitation", "cooking200", "dblp"
 # A program with this in its name holds a dense matrix of all pairs of vertices.
 _DENSE, _MOST_DENSE_VERTICES = "Dense", 10_000
+_TOLERANCE, _MOST_COMPILERS = 1e-3, 12
 
 
-def load(path: Path) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Dense features, each incidence's vertex and hyperedge, the labels and the training mask."""
-    data, random = np.load(path), torch.Generator().manual_seed(0)
-    sizes = np.diff(data["indptr"])
-    vertex, edge = data["indices"].astype(np.int64), np.arange(len(sizes)).repeat(sizes)
-    if "x_data" in data:
-        x, counts = torch.zeros(*data["x_shape"]), np.diff(data["x_indptr"])
-        x.numpy()[np.arange(len(x)).repeat(counts), data["x_indices"]] = data["x_data"]
-        x = x.clone()
-    else:
-        x = torch.randn(int(data["num_v"]), _RANDOM_FEATURES, generator=random)
-    order = torch.randperm(len(edge), generator=random)
-    vertices, edges = (torch.tensor(ids)[order] for ids in (vertex, edge))
-    return x, vertices, edges, torch.tensor(data["labels"]).long(), torch.tensor(data["train_mask"])
+class _Process:
+    """A contender's process. One that has failed is replaced, as its GPU context may be broken."""
+
+    def __init__(self, way: str, options: argparse.Namespace) -> None:
+        self._arguments = way, options.device, options.script, options.cpu_time, options.release
+        self._patience = options.patience
+        self._start()
+
+    def _start(self) -> Future[int]:
+        spawn = multiprocessing.get_context("spawn")
+        self._executor = ProcessPoolExecutor(1, spawn, programs.start, self._arguments)
+        others = multiprocessing.active_children()
+        started = self._executor.submit(int)
+        self._children = set(multiprocessing.active_children()).difference(others)
+        return started
+
+    def ask(self, method: str, *arguments: object) -> Future[Any]:
+        return self._executor.submit(programs.ask, method, *arguments)
+
+    def answer(self, future: Future[Any]) -> Any:
+        try:
+            return future.result(self._patience)
+        except ModuleNotFoundError:
+            raise
+        except Exception:
+            self.close()
+            self._start().result()  # nothing is timed while it imports
+            raise
+
+    def close(self) -> None:
+        """It is killed, as it may be stuck. The executor's own shutdown would wait for it."""
+        for child in self._children:
+            child.kill()
+        self._executor.shutdown()
 
 
-def load_programs(path: Path) -> ModuleType:
-    sys.path.append(str(path.parent))
-    return importlib.import_module(path.stem)
+def _cases(options: argparse.Namespace) -> Iterator[Case]:
+    source = vars(load_programs(options.programs)) if options.programs.exists() else {}
+    if not source:
+        print(f"{options.programs} is missing, so its programs do not run")
+
+    def names(table: str) -> list[str]:
+        return [name for name in source.get(table, ()) if name in (options.only or [name])]
+
+    yield from (Case(options.programs, name) for name in names("PROGRAMS"))
+    for name in options.sets if options.models or names("IDIOMS") else ():
+        if not is_found(path := options.data / f"{name}.npz"):
+            print(f"{name}: not run, as {path} is missing")
+            continue
+        is_small = find(path).raw.num_v <= _MOST_DENSE_VERTICES
+        yield from (Case(None, model, path) for model in options.models)
+        for program in names("IDIOMS"):
+            if is_small or _DENSE not in program:
+                yield Case(options.programs, program, path)
 
 
-def stepper(model: Any, labels: Tensor, train: Tensor) -> Callable[[], None]:
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+def _race(
+    case: Case, prepared: dict[str, tuple[_Process, Future[Any]]], options: argparse.Namespace
+) -> Record:
+    record: Record = {"set": case.data.stem if case.data else "", "program": case.program}
+    record |= {"is_ours": case.file is None, "faults": [], "notes": []}
+    running: dict[str, _Process] = {}
 
-    def step() -> None:
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(*model.inputs)[train], labels[train]).backward()
-        optimizer.step()
+    @contextlib.contextmanager
+    def dropping_out(way: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the others can still be timed
+            running.pop(way, None)
+            # A program may need a library that is absent, and not every program compiles.
+            is_excused = isinstance(error, ModuleNotFoundError) or way == "compiled"
+            if not is_excused:
+                traceback.print_exc()
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            record["notes" if is_excused else "faults"].append(f"{way} did not run: {cause}")
 
-    return step
-
-
-def race(steps: list[Callable[[], None]], seconds: float, rounds: int = 2) -> list[float]:
-    """Each one's median time. They take turns, and each turn is at least one step."""
-    times: list[list[float]] = [[] for _ in steps]
-    for _ in range(rounds):
-        for step, own in zip(steps, times, strict=True):
-            end = time.perf_counter() + seconds / rounds
-            while True:
-                start = time.perf_counter()
-                step()
-                own.append(time.perf_counter() - start)
-                if start + own[-1] > end:
-                    break
-    return [statistics.median(own) for own in times]
-
-
-def peak_bytes(step: Callable[[], None]) -> int:
-    """How far a step raises the resident memory, from a state with nothing kept for reuse."""
-
-    def status(key: str) -> int:
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(key)) << 10
-
-    rhgnn.empty_cache()
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    for _ in range(2):
-        step()
-    return status("VmHWM") - before
-
-
-def _overhead(seconds: float) -> None:
-    """What `rhgnn.install` costs models that have no hypergraph."""
-    attention = nn.TransformerEncoderLayer(64, 4, 128, dropout=0.0, batch_first=True)
-    cases = {
-        "MLP": (nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 10)), (64, 32)),
-        "transformer": (nn.TransformerEncoder(attention, 2), (8, 32, 64)),
-    }
-    for name, (model, shape) in cases.items():
-        x, optimizer = torch.randn(shape), torch.optim.Adam(model.parameters())
-
-        def step(installed: bool, model: Any = model, x: Tensor = x, adam: Any = optimizer) -> None:
-            (rhgnn.install if installed else rhgnn.uninstall)()
-            adam.zero_grad()
-            model(x).square().mean().backward()
-            adam.step()
-
-        before, after = race([partial(step, False), partial(step, True)], seconds, rounds=40)
-        print(f"{name:<12} {before * 1e6:7.0f} µs {after * 1e6:7.0f} µs {after / before - 1:+.1%}")
+    reference = None
+    for way, (process, future) in prepared.items():
+        with dropping_out(way):
+            digest = process.answer(future)
+            if (reference := digest if reference is None else reference) is not None:
+                error = np.linalg.norm(digest - reference) / np.linalg.norm(reference)
+                if not error <= _TOLERANCE:
+                    record["faults"].append(f"{way}'s logits differ from the first contender's")
+                    continue
+            running[way] = process
+    times: dict[str, list[float]] = {way: [] for way in running}
+    for way in [*running] * options.rounds:
+        if (each := running.get(way)) is not None:
+            with dropping_out(way):
+                times[way] += each.answer(each.ask("turn", options.seconds / options.rounds))
+    record["ms"] = {way: 1000 * statistics.median(times[way]) for way in running}
+    if options.memory:
+        record["MiB"] = {way: p.answer(p.ask("peak_bytes")) >> 20 for way, p in running.items()}
+    return record
 
 
-def main(argv: list[str]) -> None:
+def _line(record: Record) -> str:
+    ms, cells = record["ms"], [f"{record['set']:<16}{record['program']:<20}"]
+    for way in ms:
+        cells.append(f"{way} {ms[way]:8.3f} ms")
+        cells += [f"({ms[way] / ms['rhgnn']:.2f}×)"] if "rhgnn" in ms and way != "rhgnn" else []
+        cells += [f"{record['MiB'][way]:5} MiB"] if "MiB" in record else []
+    return "\n  ".join(["  ".join(cells), *record["notes"], *record["faults"]])
+
+
+def _summary(records: list[Record]) -> Iterator[str]:
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        name = f"rhgnn's {record['program'].upper()}" if record["is_ours"] else "the programs"
+        groups.setdefault(name, []).append(record)
+    pairs = itertools.product(("rhgnn", "uninstalled"), (*PEERS, "release"))
+    for (name, group), (ours, peer) in itertools.product(groups.items(), list(pairs)):
+        if both := [record for record in group if {ours, peer} <= record["ms"].keys()]:
+            gains = [record["ms"][peer] / record["ms"][ours] for record in both]
+            sets = ", ".join(dict.fromkeys(record["set"] for record in both))
+            yield (
+                f"{name}, {'with' if ours == 'rhgnn' else 'without'} install(), against {peer}: "
+                f"{statistics.geometric_mean(gains):.2f}× (geometric mean of {len(gains)}"
+                f"{f' on {sets}' if sets else ''}), and at least {min(gains):.2f}×"
+            )
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks capture", description=__doc__)
     add = parser.add_argument
     add("--programs", type=Path, default=_SHARED / "idioms.py", help="the file of programs")
-    add("--only", type=lambda text: text.split(","), help="some of its programs, comma-separated")
+    add("--only", nargs="+", help="some of its programs")
+    add("--models", nargs="*", default=[], choices=("hgnn", "hgcn"),
+        help="also race these of rhgnn's against torch's CSR products")  # fmt: skip
+    add("--against", nargs="*", default=["torch"], choices=PEERS,
+        help="compiled has the mode reduce-overhead (default: torch)")  # fmt: skip
+    add("--release", type=Path, help="also race the rhgnn package that is in this folder")
+    add("--script", action="store_true", help="follow each step by an evaluation's accuracy")
+    add("--device", type=torch.device, default="cpu", help="for models (default: %(default)s)")
     add("--data", type=Path, default=_SHARED / "data", help="folder of .npz files")
-    add("--sets", type=lambda text: text.split(","), default=_SETS, help="default: %(default)s")
-    add("--seconds", type=float, default=0.5, help="of steps, for each side of each case")
+    add("--sets", nargs="*", default=_SETS, help="its files, or generated-INCIDENCES")
+    add("--seconds", type=float, default=0.5, help="of steps, for each contender in each case")
+    add("--rounds", type=int, default=4, help="the turns of each (default: %(default)s)")
+    add("--patience", type=float, default=600, help="seconds that one turn or warm-up may take")
+    add("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
     add("--memory", action="store_true", help="also measure peak memory, on Linux")
-    add("--overhead", action="store_true", help="time models with nothing to capture instead")
-    options = parser.parse_args(argv)
-    if options.overhead:
-        return _overhead(options.seconds)
-    import_pyg()
-    source, gains = vars(load_programs(options.programs)), []
-    for name in options.sets:
-        x, vertex, edge, labels, train = load(options.data / f"{name}.npz")
-        problem = source["Problem"](x, vertex, edge, int(labels.max()) + 1)
-        for program in options.only or source["IDIOMS"]:
-            if _DENSE in program and len(x) > _MOST_DENSE_VERTICES:
-                continue
-            original = source["IDIOMS"][program](problem)
-            shared = {id(item): item for item in original.inputs}
-            models = original, rhgnn.accelerate(copy.deepcopy(original, shared))
-            steps = [stepper(model, labels, train) for model in models]
-            for step in (steps[0], *[steps[1]] * _WARM_UP):
-                step()
-            before, after = race(steps, options.seconds)
-            gains.append(before / after)
-            line = f"{name:<16} {program:<20} {before * 1e3:8.1f} ms {after * 1e3:7.1f} ms"
-            peaks = [f"{peak_bytes(step) / 2**20:6.0f} MiB" for step in steps if options.memory]
-            print(line, f"{gains[-1]:5.1f}×", *peaks, flush=True)
-    print(f"geometric mean {statistics.geometric_mean(gains):.2f}×, least {min(gains):.2f}×")
+    add("--output", type=Path, default=_ROOT / "out" / "bench-capture.json", help="JSON results")
+    add_limit(parser)
+    return parser
+
+
+def main(argv: list[str]) -> None:
+    options = _parser().parse_args(argv)
+    is_gpu = options.device.type == "cuda"
+    machine = torch.cuda.get_device_name(options.device) if is_gpu else "the CPU"
+    what = "epoch" if options.script else "step"
+    print(f"On {machine}, with torch {torch.__version__}. The median {what}, and rhgnn's gain.")
+    progress = Progress(options, _summary, version=1, device=machine, torch=torch.__version__)
+    cases = list(_cases(options))
+    ways = [way for way in options.against if way != "compiled"] + ["rhgnn"]
+    ways += ["release"] * bool(options.release)
+    ways += ["uninstalled"] * bool(options.models and "torch" in ways)
+    # Compiling takes far longer than timing, so several cases compile at once while none is timed.
+    count = min(os.cpu_count() or 1, _MOST_COMPILERS, len(cases)) * ("compiled" in options.against)
+    with contextlib.ExitStack() as stack:
+
+        def start(way: str) -> _Process:
+            return stack.enter_context(contextlib.closing(_Process(way, options)))
+
+        processes = {way: start(way) for way in ways}
+        compilers = [start("compiled") for _ in range(count)]
+        compiled: dict[Case, tuple[_Process, Future[Any]]] = {}
+        for i, case in enumerate(cases):
+            if progress.is_late():
+                break
+            if compilers and not compiled:
+                batch = zip(cases[i:], compilers, strict=False)
+                compiled = {each: (p, p.ask("prepare", each)) for each, p in batch}
+                wait([future for _, future in compiled.values()], options.patience)
+            prepared = {
+                way: (process, process.ask("prepare", case))
+                for way, process in processes.items()
+                if way != "uninstalled" or case.file is None
+            }
+            prepared |= {"compiled": compiled.pop(case)} if compiled else {}
+            progress.add(record := _race(case, prepared, options))
+            print(_line(record), flush=True)
+    progress.finish()

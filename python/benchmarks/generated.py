@@ -1,8 +1,12 @@
 """Hypergraphs of any size, with heavy-tailed degrees and real overlap."""
 
+import functools
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
-from benchmarks.datasets import Incidence
+from benchmarks.datasets import Dataset, Incidence
 
 _INCIDENCES_PER_VERTEX = 20
 _COPIES_PER_TEMPLATE = 8
@@ -43,6 +47,20 @@ def generate(incidences: int, seed: int = 0) -> Incidence:
     keys = keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
     indptr = np.searchsorted(keys, np.arange(num_e + 1) * num_v)
     return Incidence(num_v, indptr, (keys % num_v).astype(np.int32))
+
+
+def is_found(path: Path) -> bool:
+    return path.stem.startswith("generated-") or path.exists()
+
+
+@functools.lru_cache(1)
+def find(path: Path) -> Dataset:
+    """Return the set in this file, or generate one that is named `generated-INCIDENCES`."""
+    if not path.stem.startswith("generated-"):
+        return Dataset.load(path)
+    h = generate(int(path.stem.removeprefix("generated-")))
+    arrays: dict[str, Any] = {"num_v": h.num_v, "indptr": h.indptr, "indices": h.indices}
+    return Dataset(path.stem, arrays)
 
 
 def _popular(rng: np.random.Generator, population: int, count: int, skew: int) -> np.ndarray:

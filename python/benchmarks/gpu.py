@@ -1,8 +1,6 @@
 """Time one aggregation and one epoch on a GPU, against cuSPARSE (torch CSR) and PyG."""
 
 import argparse
-import itertools
-import json
 import statistics
 import sys
 import traceback
@@ -16,18 +14,17 @@ from torch import Tensor
 
 from benchmarks import gpu_clock
 from benchmarks.datasets import SETS, Dataset
-from benchmarks.generated import generate
+from benchmarks.generated import find, is_found
 from benchmarks.gpu_clock import Times
 from benchmarks.gpu_contenders import MODELS, Contender, available
+from benchmarks.progress import Progress, add_limit
 from benchmarks.tensors import features, initial_weights, random_matrix
 from rhgnn._ops.backends import choice
-from rhgnn.training._graphed import Gradients
 
 _ROOT = Path(__file__).resolve().parents[2]
 # The peer that each task is to beat, and by how much.
 _TARGETS = {"aggregation": ("cusparse", 2.0), "epoch": ("pyg", 3.5)}
 _WARM_UP, _BATCH, _LAYERS, _TOLERANCE = 12, 10, 3, 1e-3
-_STEPS_UNTIL_GRAPHED = 5
 
 # A result to compare between contenders, and the step to time.
 Prepared = tuple[Tensor, Callable[[], object]]
@@ -68,15 +65,11 @@ def cells(times: Times) -> str:
 
 
 def datasets(options: argparse.Namespace) -> Iterator[Dataset]:
-    for name in options.sets:
-        if (path := options.data / f"{name}.npz").exists():
-            yield Dataset.load(path)
+    for name in [*options.sets, *(f"generated-{size}" for size in options.generated)]:
+        if is_found(path := options.data / f"{name}.npz"):
+            yield find(path)
         else:
             print(f"{name}: not run, as {path} is missing")
-    for size in options.generated:
-        h = generate(size)
-        arrays: dict[str, Any] = {"num_v": h.num_v, "indptr": h.indptr, "indices": h.indices}
-        yield Dataset(f"generated-{size}", arrays)
 
 
 def _aggregation(dataset: Dataset, options: argparse.Namespace, contender: Contender) -> Prepared:
@@ -97,28 +90,34 @@ def _epoch(
     labels = torch.from_numpy(dataset.labels).long().to(x.device)[rows]
     optimizer = torch.optim.Adam(network.parameters(), fused=x.is_cuda)
 
-    def loss() -> Tensor:
-        return torch.nn.functional.cross_entropy(network()[rows], labels)
-
-    replayed = Gradients(loss, network, x)
-
-    steps = itertools.count(1)
-
-    def step() -> None:
-        if contender.graphed:
-            replayed()
-            if next(steps) == _STEPS_UNTIL_GRAPHED and x.is_cuda and not replayed.is_graphed:
-                raise RuntimeError("its step was not captured in a CUDA graph")
-        else:
-            optimizer.zero_grad()
-            loss().backward()
-        optimizer.step()
+    def gradients() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(network()[rows], labels).backward()
 
     with torch.no_grad():
         for _ in range(_WARM_UP):
             logits = network.eval()()
     network.train()
+    run = _in_a_graph(gradients) if contender.graphed and x.is_cuda else gradients
+
+    def step() -> None:
+        run()
+        optimizer.step()
+
     return logits, step
+
+
+def _in_a_graph(work: Callable[[], None]) -> Callable[[], None]:
+    """With no wait in it, its time is the device's alone."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(_WARM_UP):
+            work()
+    with torch.cuda.graph(graph, stream=stream):
+        work()
+    # The graph reads what `work` refers to.
+    return partial(lambda _: graph.replay(), work)
 
 
 def _race(
@@ -169,25 +168,32 @@ def _summary(records: list[dict[str, Any]]) -> Iterator[str]:
                 )
 
 
+def _tasks(options: argparse.Namespace) -> Iterator[tuple[str, str, Callable[..., Prepared]]]:
+    """The most valuable first: each set's aggregation and HGNN, and only then the other models."""
+    for dataset in datasets(options):
+        yield dataset.name, "aggregation", partial(_aggregation, dataset, options)
+        yield dataset.name, f"{MODELS[0]} epoch", partial(_epoch, MODELS[0], dataset, options)
+    for model in MODELS[1:]:
+        for dataset in datasets(options):
+            yield dataset.name, f"{model} epoch", partial(_epoch, model, dataset, options)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for("gpu", __doc__)
     parser.add_argument("--width", type=int, default=128, help="default: %(default)s")
+    add_limit(parser)
     options = parser.parse_args(argv)
-    machine, records = machine_of(options), []
+    machine = machine_of(options)
     print(f"On {machine}, with torch {torch.__version__}. Medians in ms, as wall/host/device.")
-    setting = {"version": 2, "device": machine, "torch": torch.__version__, "width": options.width}
-    for dataset in datasets(options):
-        tasks = {"aggregation": partial(_aggregation, dataset, options)}
-        tasks |= {f"{model} epoch": partial(_epoch, model, dataset, options) for model in MODELS}
-        for task, prepare in tasks.items():
-            times, faults = _race(prepare, options, task != "aggregation")
-            ms = {name: each._asdict() for name, each in times.items()}
-            records.append({"set": dataset.name, "task": task, "ms": ms, "faults": faults})
-            row = "  ".join("{} {:.3f}/{:.3f}/{:.3f}".format(name, *times[name]) for name in times)
-            print(f"{dataset.name:<20}{task:<12}{row}", *faults, sep="\n", flush=True)
-            # After each record, as a time limit may end the run.
-            results = {**setting, "summary": list(_summary(records)), "records": records}
-            options.output.write_text(json.dumps(results, indent=1))
-    print(*_summary(records), sep="\n")
-    if any(record["faults"] for record in records):
-        sys.exit("some contenders failed, or disagreed")
+    progress = Progress(
+        options, _summary, version=2, device=machine, torch=torch.__version__, width=options.width
+    )
+    for name, task, prepare in _tasks(options):
+        if progress.is_late():
+            break
+        times, faults = _race(prepare, options, task != "aggregation")
+        ms = {contender: each._asdict() for contender, each in times.items()}
+        progress.add({"set": name, "task": task, "ms": ms, "faults": faults})
+        row = "  ".join("{} {:.3f}/{:.3f}/{:.3f}".format(each, *times[each]) for each in times)
+        print(f"{name:<20}{task:<12}{row}", *faults, sep="\n", flush=True)
+    progress.finish()

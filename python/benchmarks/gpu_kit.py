@@ -1,11 +1,12 @@
-"""Check and time everything on a GPU in under eight minutes, the most valuable first.
+"""Check and time everything on a GPU in under ten minutes, the most valuable first.
 
-Each step has a time limit and its own processes. RESULTS gets summary.txt, log.txt, benchmark.json
-and sweep.json, as the steps finish.
+Each step has a time limit and its own processes. RESULTS gets summary.txt and log.txt as the steps
+finish, and a JSON file for each step that times, as its cases finish.
 """
 
 import argparse
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -20,10 +21,15 @@ from typing import NamedTuple
 _ROOT = Path(__file__).resolve().parents[2]
 _TESTS = _ROOT / "python" / "tests"
 _RUN = """#!/bin/sh
-# Usage: run [--rehearse] RESULTS. PYTHON names an interpreter that has torch, NumPy and pytest.
+# Usage: run RESULTS [OPTIONS]. PYTHON names an interpreter that has torch, NumPy and pytest.
 PYTHONPATH="$(dirname "$0")/python" exec "${PYTHON:-python3}" -m benchmarks.gpu_kit "$@"
 """
 _MOST_BYTES = 40 << 20
+_ALL_SECONDS = 580
+# In a command, this stands for the seconds after which it should start no further case. The margin
+# is for its imports and its last case.
+_LIMIT, _MARGIN = "{limit}", 18
+_SCRIPT_SETS = "cora-cocitation", "dblp", "walmart"
 # A rehearsal is there to find what is broken, however busy the machine is.
 _REHEARSAL_SECONDS = 600
 # A test that takes longer has its stack printed. Each process of tests has a context on the GPU.
@@ -38,7 +44,7 @@ class Step(NamedTuple):
     commands: list[list[str]]
 
 
-def pack(kit: Path, data: Path) -> None:
+def pack(kit: Path, data: Path, programs: Path | None) -> None:
     """Copies what a machine with a GPU needs, with the libraries as they have been built."""
     shutil.rmtree(kit, ignore_errors=True)
     for folder in ("rhgnn", "benchmarks", "tests/device", "tests/support"):
@@ -46,6 +52,7 @@ def pack(kit: Path, data: Path) -> None:
         shutil.copytree(_ROOT / "python" / folder, kit / "python" / folder, ignore=unwanted)
     files = {Path(name): _ROOT / name for name in ("LICENSE", "build/standin/libcuda.so")}
     files |= {Path("data", path.name): path for path in data.glob("*") if path.is_file()}
+    files |= {Path("idioms.py"): programs} if programs and programs.exists() else {}
     for name, source in files.items():
         (kit / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, kit / name)
@@ -68,8 +75,16 @@ def _steps(results: Path, rehearse: bool) -> list[Step]:
     sparing = ["env", "OMP_NUM_THREADS=2", "TORCHINDUCTOR_COMPILE_THREADS=1"]
     tests = [[*sparing, *pytest, f"--part={part}/{parts}"] for part in range(parts)]
     sets = ["--data", str(_ROOT / "data")] if (_ROOT / "data").is_dir() else []
+    scripts = [*benchmark, "capture", "--script", *sets, "--limit", _LIMIT]
+    scripts += ["--programs", str(_ROOT / "idioms.py")] if (_ROOT / "run").exists() else []
     job: list[str] = []
-    if rehearse:
+    if not rehearse:
+        scripts += ["--device", "cuda", "--sets", *_SCRIPT_SETS, "--models", "hgnn", "hgcn"]
+        scripts += ["--seconds", "0.2", "--patience", "60"]
+        sets += ["--rounds", "5"]
+    else:
+        scripts += ["--sets", "generated-300", "--models", "hgnn", "--only", "IndexAdd"]
+        scripts += ["--seconds", "0", "--rounds", "1"]
         job = ["--device", "cpu", "--incidences", "2000"]
         sets = ["--device", "cpu", "--sets", "--generated", "300", "--rounds", "1"]
     sanitizer = shutil.which("compute-sanitizer", path=f"{os.getenv('PATH')}:/usr/local/cuda/bin")
@@ -79,16 +94,34 @@ def _steps(results: Path, rehearse: bool) -> list[Step]:
          "--report-api-errors", "no", "--error-exitcode", "1", *doctor]
         for tool in ("memcheck", "racecheck", "synccheck") if sanitizer and not rehearse
     ]  # fmt: skip
-    timings, sweep = (["--output", str(results / f"{n}.json")] for n in ("benchmark", "sweep"))
+    # Compiling for the CPU would take minutes, and is not what a rehearsal is to try.
+    compiler = ["env", "TORCH_COMPILE_DISABLE=1" if rehearse else "TORCHINDUCTOR_COMPILE_THREADS=1"]
+
+    def timing(name: str, seconds: int, *command: str) -> Step:
+        return Step(name, seconds, [[*command, "--output", str(results / f"{name}.json")]])
+
     return [
-        Step("doctor", 40, [doctor]),
-        Step("parity", 120, tests),
-        Step("benchmark", 120, [[*benchmark, "gpu", *sets, *timings]]),
+        Step("doctor", 25, [doctor]),
+        timing("scripts", 80, *scripts),
+        Step("parity", 100, tests),
+        timing("benchmark", 70, *benchmark, "gpu", *sets, "--limit", _LIMIT),
         Step("streaming", 70, [[*benchmark, "gpu-job", "streaming", *job]]),
+        timing("compiled", 115, *compiler, *scripts, "--against", "compiled"),
         Step("nccl", 35, [[*benchmark, "gpu-job", "nccl", *job]]),
-        Step("sanitizer", 45, sanitized),
-        Step("sweep", 70, [[*benchmark, "gpu-sweep", *sets, *sweep]]),
+        Step("sanitizer", 15, sanitized),
+        timing("sweep", 70, *benchmark, "gpu-sweep", *sets),
     ]
+
+
+def _chosen(steps: list[Step], names: list[str] | None) -> list[Step]:
+    """Those that are named share all the time."""
+    if not names:
+        return steps
+    if unknown := set(names).difference(step.name for step in steps):
+        sys.exit(f"there is no step {min(unknown)}. Choose from {' '.join(s.name for s in steps)}.")
+    steps = [step for step in steps if step.name in names]
+    total = sum(step.seconds for step in steps)
+    return [step._replace(seconds=step.seconds * _ALL_SECONDS // total) for step in steps]
 
 
 def run(commands: list[list[str]], seconds: float, env: dict[str, str]) -> tuple[str, list[str]]:
@@ -140,18 +173,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="a folder, made if need be")
     parser.add_argument("--rehearse", action="store_true", help="at toy size, with no GPU")
     parser.add_argument("--pack", type=Path, metavar="DATA", help="write the kit, with these sets")
+    parser.add_argument("--programs", type=Path, help="with --pack: a file of plain torch models")
+    parser.add_argument("--only", nargs="+", metavar="STEP", help="give these steps all the time")
     options = parser.parse_args(argv)
     results = options.results.resolve()
     if options.pack:
-        pack(results, options.pack)
+        pack(results, options.pack, options.programs)
         return 0
     env = os.environ | {
         "PYTHONPATH": f"{_ROOT / 'python'}:{_TESTS}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "RHGNN_TEST_GPU": "0" if options.rehearse else "1", "OMP_WAIT_POLICY": "passive",
     }  # fmt: skip
     results.mkdir(parents=True, exist_ok=True)
-    for name in ("benchmark.json", "sweep.json"):
-        (results / name).unlink(missing_ok=True)
+    steps = _chosen(_steps(results, options.rehearse), options.only)
+    for step in steps:
+        (results / f"{step.name}.json").unlink(missing_ok=True)
     deadline, verdicts = time.monotonic(), set()
     with (
         open(results / "summary.txt", "w", 1, encoding="utf-8") as summary,
@@ -159,13 +195,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     ):
         if options.rehearse:
             summary.write("A rehearsal on the CPU. Its times say nothing about a GPU.\n")
-        for step in _steps(results, options.rehearse):
+        for step in steps:
             start = time.monotonic()
             deadline += _REHEARSAL_SECONDS if options.rehearse else step.seconds
-            verdict, outputs = run(step.commands, deadline - start, env)
+            limit = f"{deadline - start - _MARGIN:.0f}"
+            commands = [[limit if w == _LIMIT else w for w in words] for words in step.commands]
+            verdict, outputs = run(commands, deadline - start, env)
             heading = f"== {step.name}: {verdict}, {time.monotonic() - start:.0f} s"
             print(heading, *outputs, sep="\n", file=log)
             lines = [line for output in outputs for line in _digest(step, output)]
+            if verdict == "OUT OF TIME" and (saved := results / f"{step.name}.json").exists():
+                lines += json.loads(saved.read_text()).get("summary", [])
             for file in (summary, sys.stdout):
                 print(heading, *lines, sep="\n", file=file, flush=True)
             verdicts.add(verdict)

@@ -11,7 +11,7 @@ from torch_geometric import nn as pyg
 from torch_geometric import utils
 
 import rhgnn
-from benchmarks.capture import load_programs
+from benchmarks.programs import load_programs
 from support.capturing import (
     COUNT,
     NUM_E,

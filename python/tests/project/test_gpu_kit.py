@@ -32,8 +32,24 @@ def test_a_step_that_fails_or_hangs_is_reported_and_the_rest_still_run(tmp_path,
     ]  # fmt: skip
 
 
-def test_the_limits_add_up_to_under_eight_minutes(tmp_path):
-    assert sum(step.seconds for step in gpu_kit._steps(tmp_path, False)) < 8 * 60
+def test_the_limits_add_up_to_under_ten_minutes(tmp_path):
+    steps = gpu_kit._steps(tmp_path, False)
+    for names in (None, ["sweep", "compiled"]):
+        assert 9 * 60 < sum(step.seconds for step in gpu_kit._chosen(steps, names)) < 10 * 60
+    with pytest.raises(SystemExit, match=r"no step speed\. Choose from doctor scripts"):
+        gpu_kit._chosen(steps, ["speed"])
+
+
+def test_a_step_is_told_its_limit_and_what_it_saved_in_time_is_shown(tmp_path, monkeypatch):
+    saving = f"echo '{json.dumps({'summary': ['so far 2x']})}' > {tmp_path}/slow.json; sleep 60"
+    steps = [
+        gpu_kit.Step("slow", 2, [["sh", "-c", saving]]),
+        gpu_kit.Step("told", 100, [["echo", gpu_kit._LIMIT]]),
+    ]
+    monkeypatch.setattr(gpu_kit, "_steps", lambda *_: steps)
+    gpu_kit.main([str(tmp_path)])
+    lines = (tmp_path / "summary.txt").read_text().splitlines()
+    assert lines[1] == "so far 2x" and 0 < int(lines[3]) <= 100 - gpu_kit._MARGIN
 
 
 def test_parts_share_the_tests_and_go_on_after_a_broken_context(tmp_path):
