@@ -1,12 +1,13 @@
 """Every private torch API that rhgnn uses. A new release of torch is checked against this file."""
 
+import contextlib
 import ctypes
 import functools
 import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, ParamSpec, TypeVar
 
@@ -252,6 +253,15 @@ def around_backward(context: Any, manager: Callable[[], AbstractContextManager[A
 
 def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+@contextlib.contextmanager
+def without_tracing() -> Iterator[None]:
+    """Computes real tensors during an export, which then takes them as constants."""
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    with _disable_current_modes(), without_torch_function():
+        yield
 
 
 def may_be_repeated() -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor
 from .._native import torch_internals
 from .._sparse import Incidences
 from .._sparse.pairs import resolved
+from . import standard
 from .backends import choice
 from .backends.interface import Backend
 
@@ -129,6 +130,8 @@ def define(kind: Callable[P, Op[R]]) -> Callable[P, R]:
     make: Any = kind
 
     def dispatch(args: tuple[Any, ...]) -> Any:
+        if standard.is_exporting() and make.__name__ in standard.FORWARDS:
+            return standard.FORWARDS[make.__name__](make(*args))
         if not has_structure:
             return registered(*args)
         return registered(*args[:-1], *(_NO_STRUCTURE if args[-1] is None else args[-1].parts))

@@ -71,15 +71,21 @@ class SmoothLinks(Op[Tensor]):
     structure: Incidences
 
     def run(self, backend: Backend) -> Tensor:
-        graph, chosen, rule = self.structure.graph(), self.endpoints, self.rule
+        graph, chosen = self.structure.graph(), self.endpoints
         x = matrix(self.x.detach(), graph.num_v)
         if chosen.shape != (2, graph.num_e) or chosen.dtype != torch.int32 or not chosen.is_cpu:
             raise ValueError(f"the endpoints must be int32 of shape (2, {graph.num_e}), on the CPU")
-        key, build = ("links", self.structure.forms, rule), functools.partial(_links, graph, rule)
-        size = 3 * footprint(self.structure)
-        links, values = cache.get_or_build(key, [chosen], build, size, chosen).value
+        links, values = self.links()
         values = backend.resident(wide := detached_wide(x), values)
         return backend.segment_sum(wide, links, values, None, False).to(x.dtype)
+
+    def links(self) -> tuple[Incidences, Tensor]:
+        structure, chosen, rule = self.structure, self.endpoints, self.rule
+        key, build = (
+            ("links", structure.forms, rule),
+            functools.partial(_links, structure.graph(), rule),
+        )
+        return cache.get_or_build(key, [chosen], build, 3 * footprint(structure), chosen).value
 
     def fake(self) -> Tensor:
         return self.x.new_empty(self.x.shape)

@@ -18,6 +18,8 @@ def map_by_segments(backend: Backend, x: Tensor, code: int, structure: Incidence
         return backend.segment_sum(rows, structure, None, None, to_edges)
 
     def counts(to_edges: bool) -> Tensor:
+        if structure.forms is None:  # as in an export, which has no sorted lists
+            return sums(y.new_ones(structure.size(not to_edges), 1), to_edges)
         return structure.segments(to_edges, x.device).offsets.diff().to(y.dtype).unsqueeze(1)
 
     @functools.cache

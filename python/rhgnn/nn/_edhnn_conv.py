@@ -9,6 +9,7 @@ from .._core.epilogue import Epilogue
 from .._core.precision import narrowed, widened
 from .._core.projection import project
 from .._hypergraph.hypergraph import Hypergraph, structure_of
+from .._ops.reduce import totals
 from .._ops.resident import ends_like
 from .._sparse import Incidences
 from ._conv import Layer, initial_features
@@ -126,6 +127,6 @@ class EDHNNConv(Layer):
             vertices, edges = ends_like(x, structure)
             hidden = own.index_select(0, vertices)
             hidden += sent.index_select(0, edges)
-            total = torch.zeros_like(own).index_add_(0, vertices, Epilogue(self.act).apply(hidden))
+            total = totals(Epilogue(self.act).apply(hidden), False, structure)
         total = narrowed(total * inverse(degrees) if self.aggr == "mean" else total, x)
         return total if self.message_layers == 1 else project(self.message_out, total)
