@@ -1,8 +1,8 @@
 # Every target sets up what it needs in .venv and .tools, from Go, a C compiler and Python.
 
 PYTHON ?= python3
-# The file that `make demo` trains on; by default, one made from scikit-learn's digits.
-DATA ?= out/digits.npz
+# The file or the data set that `make demo` trains on.
+DATA ?= digits
 # Extra arguments for `rhgnn train` (make demo) or `python -m benchmarks peers` (make bench).
 ARGS ?=
 
@@ -52,10 +52,7 @@ $(GOLANGCI): | toolchain
 	|| { rm -rf "$(GOLANGCI_HOME)"; GOBIN="$(abspath $(@D))" go install \
 		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION); }
 
-out/digits.npz: python/examples/digits.py | $(INSTALLED)
-	$(BIN)/python $< $@
-
-demo: $(INSTALLED) lib $(filter out/digits.npz,$(DATA))
+demo: $(INSTALLED) lib
 	$(BIN)/rhgnn train "$(DATA)" $(ARGS)
 
 test: test-go test-python

@@ -54,12 +54,9 @@ jobs:
         runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-14]
     runs-on: ${{ matrix.runner }}
     steps:
-      - uses: actions/checkout@v4
-        with: {sparse-checkout: python/examples}
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       - uses: actions/download-artifact@v4
         with: {name: "${{ matrix.runner }}", path: dist}
       - run: pip install dist/*.whl scikit-learn
-      - run: python python/examples/digits.py digits.npz
-      - run: rhgnn doctor && rhgnn train digits.npz --epochs 50
+      - run: rhgnn doctor && rhgnn train digits --epochs 50

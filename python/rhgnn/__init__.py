@@ -18,11 +18,11 @@ from ._hypergraph.sampling import NeighborLoader, Sample
 from ._sparse import empty_cache
 
 if TYPE_CHECKING:
-    from . import distributed, tasks, training
+    from . import datasets, distributed, tasks, training
     from ._data import Dataset, read, write
     from ._offload import offload
     from ._offload.traffic import traffic
-    from .training import load, train
+    from .training import compare, load, train
 
 # Imported on first use, which keeps `import rhgnn` quick.
 _LAZY = {
@@ -32,6 +32,7 @@ _LAZY = {
     "offload": "._offload",
     "traffic": "._offload",
     "train": ".training",
+    "compare": ".training",
     "load": ".training",
 }
 
@@ -55,7 +56,9 @@ __all__ = [
     "aggregate",
     "analyze",
     "batch",
+    "compare",
     "config",
+    "datasets",
     "distributed",
     "empty_cache",
     "from_dhg",
@@ -91,7 +94,7 @@ def unload_ipython_extension(ipython: object) -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("distributed", "tasks", "training"):
+    if name in ("datasets", "distributed", "tasks", "training"):
         return importlib.import_module(f".{name}", __name__)
     if name in _LAZY:
         return getattr(importlib.import_module(_LAZY[name], __name__), name)

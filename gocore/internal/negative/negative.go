@@ -15,21 +15,23 @@ import (
 // Method is a kind of negative.
 type Method int
 
-// The methods, from the easiest to tell from a hyperedge to the hardest.
+// The methods.
 //
 //rhgnn:abi Negatives
 const (
 	Sized  Method = iota // any vertices
 	Motif                // a connected set
 	Clique               // a pattern with one member replaced by a neighbour of all the others
+	Degree               // a pattern with each member replaced by a patterns' member of like degree
 )
 
 // The bounds of the searches.
 const (
 	sizedAttempts    = 1 << 14 // sets for one negative
-	attempts         = 64      // motifs or cliques for one negative
+	attempts         = 64      // sets of another kind for one negative
 	stepsPerMember   = 16      // neighbours drawn for each vertex of a motif
 	cliqueCandidates = 16      // neighbours drawn for one replacement
+	peerCandidates   = 16      // peers drawn for one member
 )
 
 type sampler struct {
@@ -38,6 +40,7 @@ type sampler struct {
 	// known holds the hash of each hyperedge. A collision only rejects a good set.
 	known  map[uint64]struct{}
 	bySize map[int][][]int32 // the patterns, for Clique
+	peers  peers             // for Degree
 	set    []int32           // the set being drawn
 	inSet  []bool
 }
@@ -45,14 +48,21 @@ type sampler struct {
 // Draw writes a set of the same size for each pattern, where out is laid out as
 // the patterns' indices are. Neither a pattern nor a hyperedge of g may repeat a
 // vertex. It returns how many sets are Sized for want of one of the method's kind.
-func Draw(g *incidence.Graph, indptr, indices, out []int32, method Method, seed uint64) (standIns int, err error) {
+// Only Degree reads degrees, which has one for each vertex.
+func Draw(g *incidence.Graph, indptr, indices, degrees, out []int32, method Method, seed uint64) (standIns int, err error) {
 	if err := incidence.Check(g.NumV(), indptr, indices); err != nil {
 		return 0, err
 	}
-	memory.Need("drawing negatives", 9*g.NumV()+40*g.NumE()+64*len(indptr))
+	memory.Need("drawing negatives", 13*g.NumV()+40*g.NumE()+64*len(indptr)+8*len(indices))
 	s := sampler{
 		graph: g, random: rand.New(rand.NewPCG(seed, 0)), inSet: make([]bool, g.NumV()),
 		known: make(map[uint64]struct{}, g.NumE()), bySize: map[int][][]int32{},
+	}
+	if method == Degree {
+		if len(degrees) != g.NumV() {
+			return 0, fmt.Errorf("there are %d degrees for %d vertices", len(degrees), g.NumV())
+		}
+		s.peers = groupByDegree(indices, degrees)
 	}
 	for e := range g.NumE() {
 		s.known[hash(g.Edges.Row(e))] = struct{}{}
@@ -95,6 +105,8 @@ func (s *sampler) find(pattern []int32, method Method) bool {
 			s.sized(len(pattern))
 		case Motif:
 			s.motif(len(pattern))
+		case Degree:
+			s.degree(pattern)
 		case Clique:
 			s.clique(pattern)
 			pattern = pick(s.random, s.bySize[len(pattern)])
@@ -144,6 +156,22 @@ func (s *sampler) clique(pattern []int32) {
 		isApart := func(u int32) bool { return !s.areNeighbours(u, v) }
 		if v != leaving && !s.inSet[v] && !slices.ContainsFunc(s.set, isApart) {
 			s.add(v)
+			return
+		}
+	}
+}
+
+// degree takes the first free peer where its draws find none. One is always free, as
+// the pattern's own members are among the peers.
+func (s *sampler) degree(pattern []int32) {
+	for _, v := range pattern {
+		found := false
+		for range peerCandidates {
+			if found = s.add(pick(s.random, s.peers.of(v))); found {
+				break
+			}
+		}
+		if !found && !s.add(v) && !slices.ContainsFunc(s.peers.of(v), s.add) {
 			return
 		}
 	}

@@ -15,12 +15,12 @@ func draw(t *testing.T, numV int, indptr, indices []int32, method Method) ([]int
 		t.Fatal(err)
 	}
 	out := make([]int32, len(indices))
-	standIns, err := Draw(g, indptr, indices, out, method, 1)
+	standIns, err := Draw(g, indptr, indices, make([]int32, numV), out, method, 1)
 	return out, standIns, err
 }
 
 func TestAPathHasOneNegativePair(t *testing.T) {
-	for method, wanted := range map[Method]int{Sized: 0, Motif: 2, Clique: 2} {
+	for method, wanted := range map[Method]int{Sized: 0, Motif: 2, Clique: 2, Degree: 0} {
 		out, standIns, err := draw(t, 3, []int32{0, 2, 4}, []int32{0, 1, 1, 2}, method)
 		slices.Sort(out)
 		if err != nil || standIns != wanted || !slices.Equal(out, []int32{0, 0, 2, 2}) {

@@ -1,8 +1,5 @@
-"""HGNN+ trained to the end: rhgnn through its command line, dhg through the usual loop."""
+"""HGNN+ trained to the end: rhgnn through `rhgnn.train`, dhg through the usual loop."""
 
-import contextlib
-import io
-import json
 from pathlib import Path
 from types import ModuleType
 
@@ -22,16 +19,13 @@ class CommandLine:
 
     def train(self, seed: int) -> dict[str, float]:
         # Imported here because dhg's worker loads this module too, and must not load rhgnn.
-        from rhgnn._cli import main
+        import rhgnn
 
-        flags = f"--model hgnnp --layers 2 --hidden {HIDDEN} --batch-norm --epochs {EPOCHS}"
-        flags += " --merge --no-self-loops"  # the hypergraph that dhg's loop is given
-        output, errors = io.StringIO(), io.StringIO()
-        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
-            status = main(["train", str(self.path), *flags.split(), f"--seed={seed}", "--json"])
-        if status != 0:
-            raise RuntimeError(errors.getvalue().splitlines()[-1])
-        return {"test_accuracy": json.loads(output.getvalue())["test_accuracy"]}
+        result = rhgnn.train(
+            self.path, "hgnnp", layers=2, hidden=HIDDEN, batch_norm=True, epochs=EPOCHS, seed=seed,
+            merge=True, self_loops=False, progress=False,  # the hypergraph that dhg's loop is given
+        )  # fmt: skip
+        return {"test_accuracy": result.runs[0]["test_accuracy"]}
 
 
 class DhgLoop:

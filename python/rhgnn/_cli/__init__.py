@@ -7,13 +7,12 @@ import pkgutil
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
 
 import torch
 
 from rhgnn import __version__
 from rhgnn._cli import commands
-from rhgnn._cli.errors import UsageError
+from rhgnn._cli.errors import Parser, UsageError
 from rhgnn._cli.watchdog import bounded_interrupts
 from rhgnn.training._errors import naming_flags
 
@@ -53,16 +52,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see `{self.prog} --help`)")
-
-
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Return the options; their `run` is the function that carries the subcommand out."""
     # A script that abbreviated a flag would break when a similar flag is added.
     description = "Train and analyse hypergraph neural networks."
-    parser = _Parser(prog="rhgnn", description=description, allow_abbrev=False)
+    parser = Parser(prog="rhgnn", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"rhgnn {__version__}")
     subcommands = parser.add_subparsers(dest="command", required=True)
     for module in pkgutil.iter_modules(commands.__path__):

@@ -10,7 +10,7 @@ from rhgnn._cli.flags import flag_of
 from rhgnn._data import read
 from rhgnn._data.formats import FORMATS
 from rhgnn._data.options import Column
-from rhgnn.training._source import READING, Source
+from rhgnn.training._source import JOINS, READING, Source
 
 
 def _column(text: str) -> Column:
@@ -58,5 +58,9 @@ def add_options(parser: argparse.ArgumentParser, joins: bool = True) -> None:
         group.add_argument(flag_of(name), help=texts.get(name), default=None, **parsing)
 
 
+def keywords_in(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name, None) for name in (*JOINS, *READING)}
+
+
 def source_of(options: argparse.Namespace) -> Source:
-    return Source(options.file, vars(options))
+    return Source(options.file, keywords_in(options))

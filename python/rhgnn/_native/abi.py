@@ -80,7 +80,7 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "go_version": (PTR,),
     "free": (PTR,),
     "release": (PTR,),
-    "negatives": (PTR, INT, INT, INT, INT, PTR, PTR, PTR, PTR),
+    "negatives": (PTR, INT, INT, INT, INT, INT, PTR, PTR, PTR, PTR, PTR),
     "listed_graph": (INT, INT, INT, PTR, PTR, PTR, PTR),
     "dual_graph": (PTR, PTR, PTR),
     "valued_graph": (PTR, PTR, PTR, PTR),
@@ -188,6 +188,7 @@ class Negatives(IntEnum):
     SIZED = 0
     MOTIF = 1
     CLIQUE = 2
+    DEGREE = 3
 
 
 class Placement(IntEnum):

@@ -9,6 +9,7 @@ from ._dhcf import DHCF
 from ._edhnn import EDHNN
 from ._hgcn import HGCN
 from ._hypergcn import HyperGCN
+from ._mlp import MLP
 from ._stacks import HGNN, HGNNP, HNHN, UniGCN, UniGIN, UniSAGE
 from ._unigat import UniGAT
 from ._unigcnii import UniGCNII
@@ -20,6 +21,7 @@ __all__ = [
     "HGNN",
     "HGNNP",
     "HNHN",
+    "MLP",
     "AllDeepSets",
     "AllSetTransformer",
     "HyperGCN",

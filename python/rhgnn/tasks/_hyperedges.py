@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from .._core.checks import checked_choice
 from .._hypergraph.hypergraph import Hypergraph, device_of, structure_of
@@ -67,38 +69,43 @@ def split_hyperedges(
 
 
 def negative_hyperedges(
-    hg: Hypergraph, like: Hypergraph | None = None, method: str = "sized", *,
-    seed: int | None = None,
+    hg: Hypergraph, like: Hypergraph | None = None, method: str = "degree", *,
+    seed: int | None = None, seen: Hypergraph | None = None,
 ) -> Hypergraph:  # fmt: skip
     """Draws sets of vertices that are not hyperedges of ``hg``. The same set may come up twice.
 
-    Where a bounded search finds no motif or clique, a sized set stands in, with a warning.
+    Where a bounded search finds none of the method's kind, a sized set stands in, with a warning.
 
     Args:
         hg: The known hyperedges.
         like: There is a set of the same size for each of its hyperedges, in their order, but for
             those with under two vertices or with all. The default is ``hg``.
-        method: ``"sized"`` takes any vertices, uniformly. ``"motif"`` grows a connected set, by
+        method: ``"degree"`` replaces each member by one of the same degree, among the members of
+            all of ``like``. So neither degrees nor a vertex's popularity tell the two apart. A rare
+            degree counts as its nearest ones.
+            ``"sized"`` takes any vertices, uniformly. ``"motif"`` grows a connected set, by
             adding a neighbour of a random member. ``"clique"`` replaces one member of a hyperedge
             of ``like`` by a vertex that is a neighbour of all the others. Two vertices are
             neighbours if they share a hyperedge of ``hg``.
         seed: Fixes the draws. By default it comes from torch's generator.
+        seen: The hypergraph that the model is given, whose degrees count. The default is ``hg``
+            without ``like``.
 
     Example:
         >>> negatives = rhgnn.tasks.negative_hyperedges(hg, test, "motif", seed=0)
     """
-    negatives, stand_ins = draw_negatives(hg, hg if like is None else like, method, seed)
+    negatives, stand_ins = draw_negatives(hg, hg if like is None else like, method, seed, seen)
     if stand_ins:
         warnings.warn(
             f"{stand_ins:,} of {negatives.num_e:,} negatives are sized ones, which are easier to "
-            f"tell from hyperedges, as no {method} of their size was found",
+            f"tell from hyperedges, as no {method} set of their size was found",
             stacklevel=2,
         )
     return negatives
 
 
 def draw_negatives(
-    hg: Hypergraph, like: Hypergraph, method: str, seed: int | None
+    hg: Hypergraph, like: Hypergraph, method: str, seed: int | None, seen: Hypergraph | None
 ) -> tuple[Hypergraph, int]:
     """``negative_hyperedges``, and the number of stand-ins."""
     code = Negatives[checked_choice(method, "method", METHODS).upper()]
@@ -106,12 +113,29 @@ def draw_negatives(
     if patterns.num_v != known.num_v:
         raise ValueError(f"like has {patterns.num_v} vertices, but hg has {known.num_v}")
     indptr, indices, _ = arrays.select(patterns.arrays(), predictable(patterns))
+    if seen is not None and seen.num_v != known.num_v:
+        raise ValueError(f"seen has {seen.num_v} vertices, but hg has {known.num_v}")
+    degrees = degrees_of(hg) - degrees_of(like) if seen is None else degrees_of(seen)
     graph, drawn = known.graph(), np.empty_like(indices)
     stand_ins = graph.owner.ask(
         "negatives", graph.value, code, checked_seed(seed), indptr.size - 1, indices.size,
-        indptr.ctypes.data, indices.ctypes.data, drawn.ctypes.data,
+        degrees.size, indptr.ctypes.data, indices.ctypes.data, degrees.ctypes.data,
+        drawn.ctypes.data,
     )  # fmt: skip
     return _hypergraph(hg, indptr, drawn), stand_ins
+
+
+def degrees_of(hg: Hypergraph) -> NDArray[np.int32]:
+    """How many hyperedges each vertex is in, whatever their weights."""
+    return np.bincount(structure_of(hg).distinct.arrays()[1], minlength=hg.num_v).astype(np.int32)
+
+
+def degree_scores(seen: Hypergraph, sets: Hypergraph) -> Tensor:
+    """The untrained baseline: the mean of log(1 + degree) over each set's members."""
+    indptr, indices, _ = structure_of(sets).distinct.arrays()
+    # Whole numbers add up exactly, so sets with equal degrees tie.
+    logs = (np.log1p(degrees_of(seen)[indices]) * 2**24).astype(np.int64)
+    return torch.from_numpy(np.add.reduceat(logs, indptr[:-1]) / np.diff(indptr))
 
 
 def _hypergraph(beside: Hypergraph, *rows: Any) -> Hypergraph:

@@ -125,6 +125,12 @@ def read_model(path: Path) -> tuple[Run, dict[str, Tensor]]:
         return run, contents["weights"]
 
 
+def is_exported(path: Path) -> bool:
+    with contextlib.suppress(FileError), _blamed(path):
+        return _MODEL_KEY in _contents(path)
+    return False
+
+
 def _check_version(path: Path, version: int, newest: int) -> int:
     if version > newest:
         raise FileError(path, f"has format version {version}, which needs a newer rhgnn")

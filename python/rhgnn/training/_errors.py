@@ -19,13 +19,17 @@ class TrainingWarning(UserWarning):
 
 
 @contextlib.contextmanager
-def naming_flags() -> Iterator[None]:
+def naming_flags(as_flags: bool = True) -> Iterator[None]:
     """Makes messages name a command's flags, and not Python's keywords."""
-    token = _AS_FLAGS.set(True)
+    token = _AS_FLAGS.set(as_flags)
     try:
         yield
     finally:
         _AS_FLAGS.reset(token)
+
+
+def names_flags() -> bool:
+    return _AS_FLAGS.get()
 
 
 def option(name: str, value: Any = None) -> str:

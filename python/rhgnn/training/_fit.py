@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from rhgnn.training._checkpoint import Checkpoint
 from rhgnn.training._errors import option, warn
@@ -18,18 +19,19 @@ from rhgnn.training._tasks import task_of
 _ROUNDING = 1e-4
 
 
-def fit(learner: Learner, settings: Settings, destination: Destination | None, keep: bool) -> None:
-    """Carries the run on to its end. ``keep`` remembers the best weights, as saving does."""
+def progress_bar(total: int, unit: str, is_shown: bool, done: int = 0) -> Any:
     from tqdm import tqdm  # here, so that `rhgnn doctor` runs with torch and NumPy alone
 
-    run = learner.run
     # The bar is seldom redrawn in a log, where every redraw is kept.
-    done, interval = len(run.losses), 0.1 if sys.stderr.isatty() else 10.0
-    steps = epochs(learner, settings, destination, keep)
-    with tqdm(
-        initial=done, total=max(done, settings.epochs), unit="epoch",
-        mininterval=interval, disable=not (learner.speaks and settings.progress),
-    ) as bar:  # fmt: skip
+    interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10.0
+    return tqdm(initial=done, total=total, unit=unit, mininterval=interval, disable=not is_shown)
+
+
+def fit(learner: Learner, settings: Settings, destination: Destination | None, keep: bool) -> None:
+    """Carries the run on to its end. ``keep`` remembers the best weights, as saving does."""
+    done, steps = len(learner.run.losses), epochs(learner, settings, destination, keep)
+    is_shown = learner.speaks and settings.progress
+    with progress_bar(max(done, settings.epochs), "epoch", is_shown, done) as bar:
         for status in steps:
             bar.set_postfix_str(status, refresh=False)
             bar.update()

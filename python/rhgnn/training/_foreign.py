@@ -9,10 +9,13 @@ from torch import Tensor
 
 from rhgnn import Dataset, Hypergraph
 from rhgnn._data.dataset import SPLITS
+from rhgnn._hypergraph.hypergraph import structure_of
+from rhgnn.datasets._named import of_dhg
 
 
 def dataset_of(given: Any, raw: bool) -> Dataset:
     """``raw`` says that the labels are quantities or lists, so that a negative one is known."""
+    given = of_dhg(given) if hasattr(type(given), "fetch_files") else given
     if isinstance(given, Dataset):
         data, labels, raw = given, given.labels, False
     elif hasattr(given, "num_v"):
@@ -35,6 +38,12 @@ def dataset_of(given: Any, raw: bool) -> Dataset:
         features=x, masks={k: torch.as_tensor(v).cpu() for k, v in data.masks.items()},
     )  # fmt: skip
     return data if labels is None else _with_labels(data, torch.as_tensor(labels).cpu(), raw)
+
+
+def merged(data: Dataset) -> Dataset:
+    hg = data.hypergraph
+    one_of_each = Hypergraph.from_csr(hg.num_v, *structure_of(hg).arrays(), hg.v_weight)
+    return replace(data, hypergraph=one_of_each, hyperedge_names=None, incidence_weights=None)
 
 
 def _of_pyg(given: Any) -> Dataset:

@@ -1,6 +1,7 @@
 """The task of predicting hyperedges."""
 
 import hashlib
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from rhgnn import Hypergraph, tasks
 from rhgnn._hypergraph.hypergraph import structure_of
-from rhgnn.tasks._hyperedges import draw_negatives, predictable
+from rhgnn.tasks._hyperedges import degree_scores, draw_negatives, predictable
 from rhgnn.training._checkpoint import Checkpoint
 from rhgnn.training._errors import UsageError, option
 from rhgnn.training._features import dropped, features_of
@@ -45,7 +46,9 @@ class HyperedgeLearner(Learner):
         # The positives and negatives of validation, and then those of the test.
         self._held_out = list[Hypergraph]()
         for seed, part in enumerate(split[1:], 2 * run.settings["seed"]):
-            negatives = tasks.negative_hyperedges(hg, part, run.settings["negatives"], seed=seed)
+            negatives = tasks.negative_hyperedges(
+                hg, part, run.settings["negatives"], seed=seed, seen=split.train
+            )
             self._held_out += part, negatives
         self._all_seen = with_self_loops(split.train, bool(run.settings["self_loops"]))
         self._restore_links = draw_links(network, x, self._all_seen)
@@ -54,7 +57,7 @@ class HyperedgeLearner(Learner):
 
     def _loss(self) -> Tensor:
         seen, _, hidden = tasks.split_hyperedges(self._train, _STEP_SHARES)
-        negatives, _ = draw_negatives(self._train, hidden, self._settings["negatives"], None)
+        negatives, _ = draw_negatives(self._train, hidden, self._settings["negatives"], None, seen)
         features = dropped(self._features, self._settings["input_dropout"])
         seen = with_self_loops(seen, bool(self._settings["self_loops"]))
         real, fake = self.network.train()(features, seen, hidden, negatives)
@@ -73,7 +76,16 @@ class HyperedgeLearner(Learner):
         return first, second
 
     def details(self) -> dict[str, float]:
-        return {"average_precision": tasks.average_precision(*self._tested), "baseline": 0.5}
+        return {
+            "average_precision": tasks.average_precision(*self._tested),
+            "baseline": self._baseline,
+        }
+
+    @cached_property
+    def _baseline(self) -> float:
+        """Low degrees may give hyperedges away just as high ones may."""
+        auc = tasks.auc(*(degree_scores(self._train, sets) for sets in self._held_out[2:]))
+        return max(auc, 1 - auc)
 
 
 class HyperedgeProblem:

@@ -41,9 +41,15 @@ class Learner(ABC):
         self, network: Any, hg: Any, run: Run, roster: Roster | None, sizes: dict[str, int]
     ) -> None:
         self.network, self.run, self.sizes, self._roster = network, run, sizes, roster
+        run.sizes = sizes
         self.shape, self.validates = (hg.num_v, hg.num_e), sizes["val"] > 0
         lr, decay = run.settings["lr"], run.settings["weight_decay"]
-        self._optimizer = torch.optim.Adam(network.parameters(), lr=lr, weight_decay=decay)
+        # The fused step is quicker, but a user's parameters and a grid's may not suit it.
+        is_plain = all(type(parameter) is nn.Parameter for parameter in network.parameters())
+        fused = is_plain and run.settings["model"] != CUSTOM
+        self._optimizer = torch.optim.Adam(
+            network.parameters(), lr=lr, weight_decay=decay, fused=fused or None
+        )
         self._model = network
         self._best: dict[str, Tensor] | None = None
         self._rng = torch.get_rng_state()
@@ -97,7 +103,8 @@ class Learner(ABC):
     def restore(self, saved: checkpoint.Checkpoint) -> None:
         """Takes on a checkpoint's weights, optimiser and generator."""
         self._model.load_state_dict(saved.weights)
-        self._optimizer.load_state_dict(saved.optimizer)
+        groups = self._optimizer.state_dict()["param_groups"]  # which say whether it is fused here
+        self._optimizer.load_state_dict({**saved.optimizer, "param_groups": groups})
         self._best, self._rng = saved.best, saved.rng
 
 

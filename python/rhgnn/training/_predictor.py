@@ -1,6 +1,7 @@
 """A trained model, with what its training did to the data."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from rhgnn import Dataset, Hypergraph
 from rhgnn._atomic import FilePath
 from rhgnn._data import FileError
-from rhgnn.training import _checkpoint
+from rhgnn.training import _checkpoint, _onnx
 from rhgnn.training._errors import UsageError
 from rhgnn.training._features import normalized
 from rhgnn.training._learner import own_generator
@@ -40,11 +41,13 @@ class Predictor:
         model: The torch module, with the best epoch's weights. Unlike the methods here, a direct
             call of it adds no self-loops and scales no features.
         task: What it predicts.
+        outputs: The name of each of the module's output columns, such as the classes.
     """
 
     def __init__(self, run: Run, network: nn.Module) -> None:
         self._run, self._network, self._task = run, network, task_of(run)
         self.model, self.task = encoder_of(network), run.settings["task"]
+        self.outputs = run.class_names
 
     def predict(self, data: Any, top: int = 1, **keywords: Any) -> Table:
         """The table of ``rhgnn predict``: each vertex's name, and its class, labels or value.
@@ -85,10 +88,26 @@ class Predictor:
             candidates = Hypergraph(len(data.vertex_names), list(map(list, members)), merge=False)
         return self._outputs(data, source, how, candidates).double().sigmoid()
 
-    def export(self, path: FilePath) -> None:
-        """Writes the weights and the preparation of data, but no labels, split or optimiser."""
-        check_output("the file", Path(path), [], saves=True)
-        _checkpoint.export(Path(path), self._run, self._network.state_dict())
+    def export(self, path: FilePath, data: Any = None, **keywords: Any) -> None:
+        """Writes the weights and the preparation of data, but no labels, split or optimiser.
+
+        A path that ends in ``.onnx`` gets standard ops, and needs the ``data`` whose hypergraph it
+        will hold. Its input, ``features``, is dense and unscaled, with NaN for a missing value. Its
+        ``output`` has each vertex's probabilities or value or, for hyperedges, its embedding.
+        """
+        target = Path(path)
+        check_output("the file", target, [], saves=_checkpoint.is_exported(target))
+        if (target.suffix.lower() == ".onnx") != (data is not None):
+            raise UsageError(
+                "an .onnx file needs data=, for its hypergraph, and no other file does"
+            )
+        if data is None:
+            return _checkpoint.export(target, self._run, self._network.state_dict())
+        if self._run.identity:
+            raise UsageError("a model without features has no input for ONNX: keep its predictions")
+        opened = self._open(data, keywords)
+        with self._running(*opened, embeds=self.task == "hyperedge") as (network, features, hg):
+            _onnx.write(target, network, features, hg, self._run, self._task.values)
 
     def _open(self, data: Any, keywords: Mapping[str, Any]) -> tuple[Dataset, Source, Any]:
         for name in keywords.keys() - {*_HOW, *JOINS, *READING}:
@@ -100,12 +119,25 @@ class Predictor:
         source.follow(self._run)
         return source.read(self.task, labelled, mmap=memory is not None)
 
-    @torch.no_grad()
     def _outputs(
         self, data: Dataset, source: Source, how: Mapping[str, Any], sets: Hypergraph | None = None,
         embeds: bool = False,
     ) -> Tensor:  # fmt: skip
         """The rows of the vertices, or the logits of some sets."""
+        with self._running(data, source, how, embeds) as (network, features, hg):
+            found = (
+                network(features, hg) if sets is None else network(features, hg, sets)[0]
+            ).cpu()
+        for i in (~found.isfinite()).nonzero()[:1, 0].tolist():
+            item = f"vertex {data.vertex_names[i]}" if sets is None else f"candidate {i + 1}"
+            raise ValueError(f"the result for {item} is not a finite number")
+        return found
+
+    @contextlib.contextmanager
+    def _running(
+        self, data: Dataset, source: Source, how: Mapping[str, Any], embeds: bool
+    ) -> Iterator[tuple[nn.Module, Tensor, Hypergraph]]:
+        """The network, and the features and the hypergraph as it reads them."""
         run, is_custom = self._run, self._run.settings["model"] == CUSTOM
         given = {"device": str(next(self._network.parameters()).device), **checked(how)}
         settings = Settings(model=self.model if is_custom else run.settings["model"], **given)
@@ -113,23 +145,14 @@ class Predictor:
         features, missing = matched_features(data, run, source, settings.same_vertices)
         features = normalized(features) if run.settings["normalize"] else features
         features = standardized(features, run.scaling, missing)
-        with own_generator():
+        with own_generator(), torch.no_grad():
             # A new network draws what the run's first drew, and may lose its last layer.
             network = self._network if is_custom else build_network(run)
             network.load_state_dict(self._network.state_dict())
             network = without_last_layer(network, run) if embeds else network
             network, features = place(network, features, settings, hg)
             draw_links(network, features, hg)
-            found = (
-                network.eval()(features, hg)
-                if sets is None
-                else network.eval()(features, hg, sets)[0]
-            )
-        found = found.cpu()
-        for i in (~found.isfinite()).nonzero()[:1, 0].tolist():
-            item = f"vertex {data.vertex_names[i]}" if sets is None else f"candidate {i + 1}"
-            raise ValueError(f"the result for {item} is not a finite number")
-        return found
+            yield network.eval(), features, hg
 
     def __repr__(self) -> str:
         return f"Predictor({self._run.settings['model']}, {self.task})"

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rhgnn import Dataset
 from rhgnn._data.features import without_labels
+from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn.training._checkpoint import Checkpoint
 from rhgnn.training._errors import option, warn
 from rhgnn.training._features import features_of
@@ -85,6 +86,9 @@ class Problem:
         """All the runs have one hypergraph, and so one plan."""
         parts, roster = self.split(run.settings["seed"], bool(self._saved or self._settings.save))
         network, features = place(network, self.standardized, self._settings, self.hg)
+        if self._settings.memory is None:
+            # A first step would take the plain plan, and so round unlike that of a later run.
+            structure_of(self.hg).graph().differentiated = True
         draw_links(network, features, self.hg)
         if run.settings["seed"] == self._settings.seed:
             self.warn_about_data()

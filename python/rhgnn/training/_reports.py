@@ -53,6 +53,7 @@ def result(run: Run) -> dict[str, Any]:
         "epoch_ms": run.epoch_ms,
         "losses": run.losses,
         task_of(run).history: run.val_scores,
+        "split": run.sizes,
     }
 
 

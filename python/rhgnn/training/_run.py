@@ -42,6 +42,8 @@ class Run:
     # In hyperedge prediction, a hash of the hypergraph, which with the seed decides the split.
     digest: str | None = None
     scaling: Scaling | None = None
+    # How many vertices or hyperedges are in each part of the split.
+    sizes: dict[str, int] = field(default_factory=dict)
     # The keywords of `rhgnn.read` that decide what the model is given. Later commands repeat them.
     reading: dict[str, Any] = field(default_factory=dict)
 

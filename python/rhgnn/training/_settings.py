@@ -80,6 +80,7 @@ class Settings(RunSettings):
 
     label_separator: str | None = _setting(None, str, "between a cell's labels (default: | ; or ,)")
     runs: int | None = _setting(None, COUNT, "train with this many seeds, from the given one")
+    workers: int | None = _setting(None, COUNT, "processes that share the runs and torch's threads")
     epochs: int = _setting(200, COUNT, "in all, if resumed")
     patience: int | None = _setting(None, COUNT, "stop after this many epochs without a gain")
     save: Path | None = _setting(None, Path, "keep a checkpoint here, to resume or predict from")
@@ -111,11 +112,17 @@ DEFAULTS = {each.name: each.default for each in fields(RunSettings)}
 Settings.__doc__ = (Settings.__doc__ or "").rstrip() + "".join(
     f"\n        {name}: {each.metadata['text']}" for name, each in FIELDS.items()
 )
+# The settings of a job with one run, which it saves or shards.
+ONE_RUN = (
+    "save", "save_every", "resume", "overwrite", "same_vertices", "grid", "order", "machine",
+    "timeout",
+)  # fmt: skip
 # The defaults that differ for a task, and then for a model.
 _DEEP_LAYER = {"layers": 1, "lr": 0.001}
 OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "hyperedge": {
-        "layers": 2, "hidden": 64, "self_loops": True, "split": "60/20/20", "negatives": "sized",
+        "layers": 1, "hidden": 64, "input_dropout": 0.5, "weight_decay": 0.0, "self_loops": True,
+        "split": "60/20/20", "negatives": "degree",
     },
     "alldeepsets": _DEEP_LAYER,
     "allsettransformer": _DEEP_LAYER,
@@ -191,7 +198,7 @@ def settled(given: Mapping[str, Any], resumed: Run | None = None) -> Settings:
             f"{option('save')} and {option('resume')} keep one run: give its {option('seed')} in "
             f"place of {option('runs')}"
         )
-    if settings.memory is not None and settings.input_dropout:
+    if settings.memory is not None and settings.input_dropout and settings.task != "hyperedge":
         cause = f"copies all the features, and does not work with {option('memory')}"
         raise UsageError(f"{option('input_dropout')} {cause}")
     return settings

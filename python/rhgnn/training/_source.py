@@ -1,17 +1,22 @@
 """Where the data comes from. It is read once the task and any checkpoint are known."""
 
+import copy
 import os
+import uuid
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rhgnn import Hypergraph
+from torch import Tensor
+
+from rhgnn import Hypergraph, datasets
 from rhgnn._data import Dataset, read
 from rhgnn._data.options import Options
 from rhgnn._data.reading import KEYWORDS, SETTINGS
 from rhgnn.training._errors import UsageError, option
-from rhgnn.training._foreign import dataset_of
+from rhgnn.training._foreign import dataset_of, merged
 from rhgnn.training._run import Run
 
 # The keywords of `rhgnn.read` that are not decided by the task.
@@ -19,22 +24,45 @@ READING = [name for name in KEYWORDS if name not in ("directed", "mmap", "raw_la
 JOINS = ("features", "labels")
 
 
+def without_reading(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name not in (*JOINS, *READING)}
+
+
 class Source:
-    """A file with its keywords for `rhgnn.read`, or data that is in memory. None is no keyword."""
+    """A file with its keywords for `rhgnn.read`, a data set's name, or data that is in memory."""
 
     def __init__(self, given: Any, keywords: Mapping[str, Any]) -> None:
         self._given, self._read = given, dict[Any, Dataset]()
         self.keywords = {k: v for k in (*JOINS, *READING) if (v := keywords.get(k)) is not None}
         self.path = Path(given) if isinstance(given, str | os.PathLike) else None
         self.name = str(self.path or "the data")
+        self._is_named = self.name in datasets.NAMES and not os.path.exists(self.name)
+        self.path = None if self._is_named else self.path
+        # Workers know a source again by its token. A comparison hashes the data once.
+        self.token, self.digest = uuid.uuid4().hex, ""
         # What the runs on this data share: the hypergraph for each setting of self_loops.
         self.hypergraphs = dict[bool | None, Hypergraph]()
-        for name in () if self.path else self.keywords.keys() - {"decimal", "keep_leaks"}:
-            raise UsageError(f"{name}= is for reading a file, but the data is already in memory")
+        for name in () if self.path else self.keywords.keys() - {"decimal", "keep_leaks", "merge"}:
+            raise UsageError(f"{option(name)} is for reading a file, and {self.name} is not one")
 
     @property
     def files(self) -> list[Path | None]:
         return [self.path, *(Path(self.keywords[name]) for name in JOINS if name in self.keywords)]
+
+    def check_exists(self) -> None:
+        if self.path is not None and not os.path.lexists(self.path):
+            known = f". The data sets are {', '.join(datasets.NAMES)}."
+            is_word = self.name == self.path.stem
+            raise ValueError(
+                f"{self.name}: cannot be read: No such file or directory{known * is_word}"
+            )
+
+    def with_masks(self, masks: dict[str, Tensor]) -> "Source":
+        """A copy with another split of the data that has been read."""
+        other = copy.copy(self)
+        other._read = {key: replace(data, masks=masks) for key, data in self._read.items()}
+        other.token, other.digest = uuid.uuid4().hex, ""
+        return other
 
     def name_of(self, join: str) -> str:
         """The file that the features or the labels come from."""
@@ -52,17 +80,22 @@ class Source:
     def read(self, task: str | None = None, labelled: bool = True, mmap: bool = False) -> Dataset:
         """``labelled`` says that labels are used. With ``mmap``, features may stay on disk."""
         raw = labelled and task in ("multilabel", "regression")
+        mmap = mmap and str(self.keywords.get("features")).lower().endswith(".npy")
         if (raw, mmap) not in self._read:
             with warnings.catch_warnings():
                 if task not in (None, "classification"):
                     warnings.filterwarnings("ignore", ".*each distinct label is a class")
-                is_file = self.path is not None
-                data = self._read_file(raw, mmap) if is_file else dataset_of(self._given, raw)
+                if self.path is not None:
+                    data = self._read_file(raw, mmap)
+                else:
+                    data = dataset_of(
+                        datasets.load(self.name) if self._is_named else self._given, raw
+                    )
+                    data = merged(data) if self.keywords.get("merge") else data
             self._read[raw, mmap] = data
         return self._read[raw, mmap]
 
     def _read_file(self, raw: bool, mmap: bool) -> Dataset:
-        mmap = mmap and str(self.keywords.get("features")).lower().endswith(".npy")
         try:
             Options(KEYWORDS, **{k: v for k, v in self.keywords.items() if k not in JOINS})
         except ValueError as error:
@@ -71,5 +104,6 @@ class Source:
         try:
             return read(self.name, mmap=mmap, raw_labels=raw, **self.keywords)
         except OSError as error:
+            self.check_exists()
             cause = error.strerror or error
             raise ValueError(f"{error.filename or self.name}: cannot be read: {cause}") from error

@@ -18,6 +18,10 @@ def split_of(
     """Returns a seeded split of each class by ``split``, or else the masks, or else 50/25/25."""
     if data.masks and split is None:
         return _from_masks(data, source, labels >= 0)
+    return random_split(labels, split, seed, source)
+
+
+def random_split(labels: np.ndarray, split: str | None, seed: int, source: str) -> np.ndarray:
     vertices, parts = _interleaved(labels, seed), np.zeros(len(labels), np.int8)
     train, val, _ = shares_of(split or "50/25/25")
     ends = [int(len(vertices) * share / 100 + 1e-6) for share in (train, train + val)]

@@ -49,8 +49,12 @@ class Task:
         raise NotImplementedError
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
-        """A Run's ``test_details``. The baseline is the best constant for ``trained``."""
+        """A Run's ``test_details``. The baseline is a constant guess."""
         raise NotImplementedError
+
+    def values(self, rows: Tensor) -> Tensor:
+        """What the rows stand for: probabilities, or numbers in the labels' unit."""
+        return rows
 
     def columns(self, rows: Tensor, top: int) -> dict[str, Any]:
         """The table of predictions, with the ``top`` likeliest classes of each vertex."""
@@ -89,12 +93,14 @@ class Classification(Task):
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
         counts = self.total(class_counts(rows.argmax(1), targets, rows.shape[1]))
-        majority = self.total(trained.bincount(minlength=rows.shape[1])).argmax()
-        baseline = int(counts[2, majority]) / int(counts[2].sum())
+        baseline = int(counts[2].max()) / int(counts[2].sum())
         return {"macro_f1": f1_of_counts(counts), "baseline": baseline}
 
+    def values(self, rows: Tensor) -> Tensor:
+        return rows.softmax(1)
+
     def columns(self, rows: Tensor, top: int) -> dict[str, Any]:
-        return self._ranked(rows.softmax(1), top, "class")
+        return self._ranked(self.values(rows), top, "class")
 
 
 class Multilabel(Task):
@@ -120,8 +126,11 @@ class Multilabel(Task):
         constant[:, labels[: int((counts.cumsum(0) / (guesses + counts.sum())).argmax()) + 1]] = 1
         return {"macro_f1": f1_score(rows > 0, targets), "baseline": self.score(constant, targets)}
 
+    def values(self, rows: Tensor) -> Tensor:
+        return rows.sigmoid()
+
     def columns(self, rows: Tensor, top: int) -> dict[str, Any]:
-        ranked = self._ranked(rows.sigmoid(), top, "label") if top > 1 else {}
+        ranked = self._ranked(self.values(rows), top, "label") if top > 1 else {}
         names = np.array(self.run.class_names, object)
         return {"labels": ["|".join(names[row]) for row in (rows > 0).numpy()], **ranked}
 
@@ -138,7 +147,7 @@ class Regression(Task):
         self.run.offset = float(trained.mean())
         self.run.scale = float(trained.std(correction=0)) or 1.0
 
-    def _values(self, rows: Tensor) -> Tensor:
+    def values(self, rows: Tensor) -> Tensor:
         return self.run.offset + self.run.scale * rows[:, 0].double()
 
     def loss(self, rows: Tensor, targets: Tensor) -> Tensor:
@@ -146,10 +155,10 @@ class Regression(Task):
         return functional.mse_loss(rows[:, 0], standard.to(rows.dtype))
 
     def score(self, rows: Tensor, targets: Tensor) -> float:
-        return float((self._values(rows) - targets).square().mean().sqrt())
+        return float((self.values(rows) - targets).square().mean().sqrt())
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
-        errors = self._values(rows) - targets
+        errors = self.values(rows) - targets
         details = {
             "mae": float(errors.abs().mean()),
             "baseline": float((trained.mean() - targets).square().mean().sqrt()),
@@ -159,14 +168,14 @@ class Regression(Task):
         return details
 
     def columns(self, rows: Tensor, top: int) -> dict[str, Any]:
-        return {"value": self._values(rows).numpy()}
+        return {"value": self.values(rows).numpy()}
 
 
 class Hyperedge(Task):
     """Its learner draws its own targets, and so has its loss and its measures."""
 
     measures, history = ("auc", "average_precision"), "val_aucs"
-    baseline, outputs, items = "chance", "hyperedges to predict", "hyperedges"
+    baseline, outputs, items = "a count of degrees", "hyperedges to predict", "hyperedges"
 
 
 TASKS = {k.__name__.lower(): k for k in (Classification, Multilabel, Regression, Hyperedge)}

@@ -8,7 +8,7 @@ from rhgnn.training._job import Job
 from rhgnn.training._reports import warn_unless_learned
 from rhgnn.training._result import Result, is_better
 from rhgnn.training._run import Run
-from rhgnn.training._source import JOINS, READING, Source
+from rhgnn.training._source import Source, without_reading
 
 
 def train(data: Any, model: Any = None, **settings: Any) -> Result:
@@ -33,17 +33,14 @@ def train(data: Any, model: Any = None, **settings: Any) -> Result:
         >>> result = rhgnn.train(data, model="unigcn", runs=10, patience=50)
         >>> result.test, result.test.std, result.predict(data)["class"]
     """
-    given = {k: v for k, v in settings.items() if k not in (*JOINS, *READING)}
-    job = Job(Source(data, settings), {"model": model, **given}, keeps=True)
+    job = Job(Source(data, settings), {"model": model, **without_reading(settings)}, keeps=True)
     runs, best = list[Run](), None
-    for learner in job.finished():
-        if best is None or is_better(learner.run, best[0]):
-            best = learner.run, learner.trained()
-        runs.append(learner.run)
-        del learner  # before the next run's is made
-    assert best is not None
+    for outcome in job.outcomes():
+        runs.append(outcome.run)
+        best = outcome if best is None or is_better(outcome.run, best.run) else best
+    assert best is not None and best.network is not None
     warn_unless_learned(runs)
-    result = Result(runs, *best, job.settings)
+    result = Result(runs, best.run, best.network, job.settings)
     if isinstance(model, nn.Module) and result.model is not model:
         model.load_state_dict(result.model.state_dict())
         result.model = model.eval()

@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import rhgnn
-from examples.digits import write_digits
 from rhgnn._cli import main
 from rhgnn.training._problem import Problem
 from rhgnn.training._settings import Settings
@@ -68,9 +67,8 @@ def test_every_model_learns(write, succeed, model, extra):
     assert result["epoch_ms"] > 0
 
 
-def test_the_demo_learns_the_digits(tmp_path, succeed):
-    write_digits(tmp_path / "digits.npz")
-    result = succeed("train", tmp_path / "digits.npz", "--epochs", 60, "--json")
+def test_the_demo_learns_the_digits(succeed):
+    result = succeed("train", "digits", "--epochs", 60, "--json")
     assert result["test_accuracy"] > 0.9
 
 

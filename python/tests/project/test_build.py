@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import rhgnn
-from examples.digits import write_digits
 
 ROOT = Path(__file__).resolve().parents[3]
 
@@ -56,10 +55,9 @@ def test_a_wheel_built_from_the_sdist_trains_without_go(tmp_path):
     assert "MIT License" in next(site.glob("*.dist-info/licenses/LICENSE")).read_text()
     assert "golang.org/x/sys" in (site / "rhgnn/_native/librhgnn.licenses.txt").read_text()
 
-    write_digits(site / "digits.npz")
     script = "import rhgnn._cli as c, sys; print(c.__file__, file=sys.stderr); sys.exit(c.main())"
     result = subprocess.run(
-        [sys.executable, "-c", script, "train", "digits.npz", "--epochs", "30", "--json"],
+        [sys.executable, "-c", script, "train", "digits", "--epochs", "30", "--json"],
         cwd=site, env={"PATH": str(site)}, capture_output=True, text=True, check=True,
     )  # fmt: skip
     assert result.stderr.startswith(str(site))

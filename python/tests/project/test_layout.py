@@ -43,6 +43,15 @@ def test_private_torch_apis_are_in_one_file():
     assert found == {}
 
 
+def test_only_the_command_parses_flags():
+    users = [
+        p
+        for p in PACKAGE.rglob("*.py")
+        if "import argparse" in (t := p.read_text("utf-8")) or "from argparse" in t
+    ]
+    assert {path.relative_to(PACKAGE).parts[0] for path in users} == {"_cli"}
+
+
 @pytest.mark.parametrize("folder", sorted(p.name for p in TESTS.iterdir() if any(p.glob("*.py"))))
 def test_no_test_imports_another(folder):
     names = [name for p in (TESTS / folder).glob("*.py") for n in nodes(p) for name in imported(n)]

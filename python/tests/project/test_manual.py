@@ -100,7 +100,7 @@ def test_pages_that_the_code_names_exist():
 
 def test_the_api_page_names_everything_public():
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    for module in (rhgnn, rhgnn.nn, rhgnn.models, rhgnn.tasks, rhgnn.distributed):
+    for module in (rhgnn, rhgnn.nn, rhgnn.models, rhgnn.tasks, rhgnn.training, rhgnn.distributed):
         assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
 
 

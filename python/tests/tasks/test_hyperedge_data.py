@@ -87,9 +87,29 @@ def test_negatives_are_of_their_kind(method, seed):
     assert all(map(is_clique, negatives)) == (method == "clique")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_degrees_cannot_tell_the_default_negatives_apart(seed):
+    torch.manual_seed(seed)
+    popularity = 1 / torch.arange(1.0, 401)
+    hg = rhgnn.Hypergraph(400, [popularity.multinomial(2 + e % 4) for e in range(1500)])
+    train, _, test = tasks.split_hyperedges(hg, seed=seed)
+    seen, tested = (collections.Counter(v for s in sets_of(h) for v in s) for h in (train, test))
+
+    def auc(negatives, count, pool):
+        scores = ([pool(count[v] for v in s) for s in sets_of(h)] for h in (test, negatives))
+        return tasks.auc(*map(torch.tensor, scores))
+
+    negatives = tasks.negative_hyperedges(hg, test, seed=seed, seen=train)
+    assert list(map(len, sets_of(negatives))) == list(map(len, sets_of(test)))
+    assert set(sets_of(negatives)).isdisjoint(sets_of(hg))
+    for count, pool in itertools.product((seen, tested), (sum, min, max)):
+        assert auc(negatives, count, pool) == pytest.approx(0.5, abs=0.05)
+    assert auc(tasks.negative_hyperedges(hg, test, "sized", seed=seed), seen, sum) > 0.8
+
+
 def test_sized_negatives_are_uniform():
     hg = rhgnn.Hypergraph(6, [[0, 1, 2]] * 3800, merge=False)
-    counts = collections.Counter(sets_of(tasks.negative_hyperedges(hg, seed=0)))
+    counts = collections.Counter(sets_of(tasks.negative_hyperedges(hg, None, "sized", seed=0)))
     assert len(counts) == 19 and 150 < min(counts.values()) <= max(counts.values()) < 250
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from rhgnn._cli import reading
 from rhgnn._cli.flags import add_settings, settings_in
 from rhgnn.training import _reports as reports
-from rhgnn.training._job import Job
-from rhgnn.training._learner import Learner
+from rhgnn.training._job import Job, Outcome
 from rhgnn.training._run import Run
 from rhgnn.training._tasks import task_of
 
@@ -22,7 +21,11 @@ def add_options(parser: ArgumentParser) -> None:
         "without features they get a sparse identity."
     )
     add = parser.add_argument
-    add("file", type=Path, help="a hypergraph in any format, or a folder from `rhgnn shard`")
+    add(
+        "file",
+        type=Path,
+        help="a hypergraph in any format, a data set's name, or a folder from `rhgnn shard`",
+    )
     add_settings(parser)
     add("--json", action="store_true", help="print the result as one JSON object")
     reading.add_options(parser)
@@ -31,26 +34,22 @@ def add_options(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     runs, results, several = list[Run](), [], (options.runs or 1) > 1
 
-    def introduce(learner: Learner) -> None:
-        if learner.speaks and not options.json and not runs:
-            print(_introduction(learner, options.file), flush=True)
+    def introduce(outcome: Outcome) -> None:
+        if outcome.speaks and not options.json and not runs:
+            print(_introduction(outcome, options.file), flush=True)
 
-    for learner in Job(reading.source_of(options), settings_in(options)).finished(introduce):
-        if not learner.speaks:
+    job = Job(reading.source_of(options), settings_in(options))
+    for run, _, speaks, place, _ in job.outcomes(introduce):
+        if not speaks:
             continue
-        run, network = learner.run, learner.network
-        streamed = () if options.memory is None else ("bytes_moved", "peak_bytes")
-        counts = {name: getattr(network.counters, name) for name in streamed}
         runs.append(run)
-        place = {"grid": str(network.grid)} if hasattr(network, "grid") else counts
-        results.append({**reports.result(run), "split": learner.sizes, **place})
+        results.append(reports.result(run) | place)
         if not options.json:
             text = reports.summary(run)
             if several:
                 text = f"seed {run.settings['seed']}: {reports.headline(run)}"
-            moved = (f"{name.replace('_', ' ')}: {n:,}" for name, n in counts.items())
+            moved = (f"{k.replace('_', ' ')}: {n:,}" for k, n in place.items() if k != "grid")
             print(text, *moved, sep="\n", flush=True)
-        del learner, network  # before the next run's are made
     if not runs:
         return
     if options.json:
@@ -61,12 +60,12 @@ def run(options: Namespace) -> None:
     reports.warn_unless_learned(runs)
 
 
-def _introduction(learner: Learner, source: Path) -> str:
-    run, (num_v, num_e), sizes = learner.run, learner.shape, learner.sizes
+def _introduction(outcome: Outcome, source: Path) -> str:
+    run, (num_v, num_e), sizes = outcome.run, outcome.shape, outcome.run.sizes
     model, task = "{model}, {layers} layers of {hidden}".format(**run.settings), task_of(run)
     if added := [text for name, text in reports.PREPARATIONS.items() if run.settings[name]]:
         model += f", with {' and '.join(added)}"
-    place = f", on a {learner.network.grid} grid" if hasattr(learner.network, "grid") else ""
+    place = f", on a {outcome.place['grid']} grid" if "grid" in outcome.place else ""
     return (
         f"{source}: {num_v:,} vertices, {num_e:,} hyperedges, "
         f"{run.in_channels:,} features, {task.outputs.format(len(run.class_names))}\n"
