@@ -99,3 +99,16 @@ func (g *Graph) Ends(vertices, edges []int64) {
 		}
 	}
 }
+
+// Pairs is incidences in any order, from which no Graph has been made.
+type Pairs = cpu.Pairs
+
+// PairSum is SegmentSum for pairs. Weights may have no data.
+func PairSum[T Float](m Machine, p Pairs, weights, x, out Matrix[T]) error {
+	return cpu.PairSum(m, p, weights, x, out)
+}
+
+// PairProducts is PairDots for pairs.
+func PairProducts[T Float](m Machine, p Pairs, senders, receivers, out Matrix[T]) error {
+	return cpu.PairProducts(m, p, senders, receivers, out)
+}

@@ -21,6 +21,18 @@ type headDotsArgs struct {
 	headBytes, stride                      int
 }
 
+// pairArgs is a pairSumGo.
+type pairArgs struct {
+	sources, targets, factors, x, out unsafe.Pointer
+	entries, bytes, stride            int
+}
+
+//go:noescape
+func pairSumF32(args *pairArgs)
+
+//go:noescape
+func pairSumF64(args *pairArgs)
+
 //go:noescape
 func headSumF32(args *headArgs)
 
@@ -49,7 +61,7 @@ func headKernelsOf[T Float](isa *ISA) headKernels[T] {
 	if isa == &portable {
 		return headTwins[T]()
 	}
-	return headKernels[T]{headTile[T], headSumVector[T], headDotsVector[T]}
+	return headKernels[T]{headTile[T], headSumVector[T], headDotsVector[T], pairSumVector[T]}
 }
 
 func maxKernelsOf[T Float](isa *ISA) maxKernels[T] {
@@ -95,6 +107,19 @@ func headDotsVector[T Float](h Hop, lo int, owners []int32, receivers, x, out Ma
 		headDotsF32(&args)
 	} else {
 		headDotsF64(&args)
+	}
+}
+
+func pairSumVector[T Float](s *stretch, factors []T, first, width int, x, out Matrix[T]) {
+	size := sizeOf[T]()
+	args := pairArgs{
+		start(s.sources[:]), start(s.targets[:]), start(factors), start(x.Data[first:]), start(out.Data[first:]),
+		len(factors), width * size, x.Cols * size,
+	}
+	if size == 4 {
+		pairSumF32(&args)
+	} else {
+		pairSumF64(&args)
 	}
 }
 

@@ -4,6 +4,8 @@
 #include "vector256.h"
 
 #define TIMES VMULPS
+#define MOVE_ONE VMOVSS
+#define MULADD_ONE VFMADD231SS
 
 // FOLD4 stores the sums of the lanes of Y0 to Y3.
 #define FOLD4(to) \
@@ -15,6 +17,9 @@ TEXT ·headSumF32(SB), NOSPLIT, $0-8
 
 TEXT ·headDotsF32(SB), NOSPLIT, $0-8
 #include "headdots.h"
+
+TEXT ·pairSumF32(SB), NOSPLIT, $0-8
+#include "pairsum.h"
 
 TEXT ·raiseF32(SB), NOSPLIT, $0-33
 #include "raise.h"

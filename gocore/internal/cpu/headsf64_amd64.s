@@ -4,6 +4,8 @@
 #include "vector256.h"
 
 #define TIMES VMULPD
+#define MOVE_ONE VMOVSD
+#define MULADD_ONE VFMADD231SD
 #define FOUR_LANES
 
 // FOLD4 stores the sums of the lanes of Y0 to Y3.
@@ -16,6 +18,9 @@ TEXT ·headSumF64(SB), NOSPLIT, $0-8
 
 TEXT ·headDotsF64(SB), NOSPLIT, $0-8
 #include "headdots.h"
+
+TEXT ·pairSumF64(SB), NOSPLIT, $0-8
+#include "pairsum.h"
 
 TEXT ·raiseF64(SB), NOSPLIT, $0-33
 #include "raise.h"

@@ -23,13 +23,14 @@ type Hop struct {
 // headKernels is one instruction set's kernels for hops with heads.
 type headKernels[T Float] struct {
 	// tile is the most columns that sum takes from the first on, for heads of so many columns.
-	tile func(first, columns int) int
-	sum  func(h Hop, lo, hi, first, width int, weights, x, out Matrix[T])
-	dots func(h Hop, lo int, owners []int32, receivers, x, out Matrix[T])
+	tile  func(first, columns int) int
+	sum   func(h Hop, lo, hi, first, width int, weights, x, out Matrix[T])
+	dots  func(h Hop, lo int, owners []int32, receivers, x, out Matrix[T])
+	pairs func(s *stretch, factors []T, first, width int, x, out Matrix[T])
 }
 
 func headTwins[T Float]() headKernels[T] {
-	return headKernels[T]{func(int, int) int { return math.MaxInt32 }, headSumGo[T], headDotsGo[T]}
+	return headKernels[T]{func(int, int) int { return math.MaxInt32 }, headSumGo[T], headDotsGo[T], pairSumGo[T]}
 }
 
 // headSumGo makes some columns of the rows lo to hi of SegmentSum.

@@ -27,6 +27,8 @@ func headResults[T Float](isa *ISA, heads, columns int) ([]uint64, []uint16) {
 	x.Data[tr.IntN(len(x.Data))] = T(math.NaN())
 	SegmentSum(m, h, weights, x, matrix(receivers, width))
 	PairDots(m, h, matrix(receivers, width), x, matrix(count, heads))
+	_ = PairSum(m, Pairs{from, to}, weights, x, matrix(receivers, width))
+	_ = PairProducts(m, Pairs{from, to}, x, matrix(receivers, width), matrix(count, heads))
 	for _, sign := range []T{1, -1} {
 		SegmentMax(m, h, sign, sign < 0, weights, x, matrix(receivers, width), tr.mask(count*ceilDiv(width, MaskBits)))
 	}
@@ -82,4 +84,29 @@ func TestLongRowsAreSummedInPiecesWithTheSameBitsOnAnyTeam(t *testing.T) {
 	SegmentSum(Machine{parallel.Team{Threads: 3}, Available[0]}, h, weights, x, shared)
 	require.InDeltaSlice(t, want, alone.Data, 1e-9)
 	require.Equal(t, alone, shared)
+}
+
+func TestPairsAreSummedInTheirOrderOnAnyTeam(t *testing.T) {
+	const senders, receivers, count, width = 50, 40, 3*entriesPerTask + 5, 70
+	random := rand.New(rand.NewPCG(5, 6))
+	x, p := Matrix[float32]{make([]float32, senders*width), senders, width}, Pairs{}
+	for i := range x.Data {
+		x.Data[i] = float32(random.NormFloat64())
+	}
+	want := make([]float32, receivers*width)
+	for k := range count {
+		p.Sources, p.Targets = append(p.Sources, random.Int32N(senders)), append(p.Targets, random.Int32N(receivers))
+		for c, y := range x.Row(int(p.Sources[k])) {
+			want[int(p.Targets[k])*width+c] += y
+		}
+	}
+	ones, out := Matrix[float32]{Cols: 1}, Matrix[float32]{make([]float32, len(want)), receivers, width}
+	for threads := 1; threads <= 3; threads++ {
+		require.NoError(t, PairSum(Machine{parallel.Team{Threads: threads}, Available[0]}, p, ones, x, out))
+		require.Equal(t, want, out.Data)
+	}
+	for _, id := range []int32{-1, receivers} {
+		p.Targets[count/2] = id
+		require.Error(t, PairSum(Machine{ISA: Available[0]}, p, ones, x, out))
+	}
 }

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from torch import nn
 
+from .._native import heap
 from . import host, routing
 from .swap import swap_layers
 
@@ -48,10 +49,12 @@ def install(*, dropout: bool = True, replay: bool = True) -> None:
         replay: ``False`` runs every call afresh, and records none for replay.
     """
     routing.accelerate_all(routing.Accelerated(bool(dropout), replay=bool(replay)))
+    heap.keep_freed_memory(True)
     host.turn(True)
 
 
 def uninstall() -> None:
     """Undoes :func:`rhgnn.install`, except that dhg and PyG layers which have run stay rhgnn's."""
     routing.accelerate_all(None)
+    heap.keep_freed_memory(False)
     host.turn(False)

@@ -72,14 +72,16 @@ class Reduced(Form):
     reduce: str
     owns_input: bool = False
     is_onto_zeros: bool = True
+    only_first: bool = False  # of equal extremes gets the gradient
 
     def compute(self, node: Node) -> Tensor:
         weight, source = self.weight, self.input
         is_saved = node.requires_grad and weight is not None and weight.requires_grad
         # Torch saves the gathered copy, and so lets the program edit the source afterwards.
         is_hidden = self.owns_input or (form_of(source, Link) and source.is_private())  # type: ignore[union-attr]
-        x = (real(source).clone() if is_saved and not is_hidden else real(source)).flatten(1)
-        y = reshaped(weighted(x, self.pairs, weight, self.reduce), node.shape)
+        x = real(source).clone() if is_saved and not is_hidden else real(source)
+        x = x.reshape(x.shape[0], node.shape[1:].numel())
+        y = reshaped(weighted(x, self.pairs, weight, self.reduce, self.only_first), node.shape)
         may_tie = self.reduce != "sum" and self.is_onto_zeros and node.requires_grad
         if may_tie and not (x.is_cpu and x.all()):
             # Torch shares the gradient of an extreme of 0 with the zeros that it scatters onto.

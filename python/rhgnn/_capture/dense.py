@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from .._core.projection import projected
 from .._native.torch_internals import is_weight
+from .._ops.backends.products import is_quicker
+from .._ops.project import project, weight_grad
 from . import indices
 from .calls import Call
 from .chains import Added, Hop, Rectified, Scaled
@@ -23,6 +25,8 @@ from .zeros import sparsely_projected
 
 # The multiply-adds from which our projection is worth a call.
 _LEAST_WORK = 1 << 20
+# With fewer rows or columns than this, BLAS is quicker.
+_NARROWEST = 8
 
 
 def is_large(x: Any) -> bool:
@@ -173,3 +177,25 @@ def _by_heads(session: Session, input: Any, other: Any) -> Tensor | None:
 @rule("addmm")
 def _addmm(session: Session, input: Any, mat1: Any, mat2: Any) -> Tensor | None:
     return _linear(session, mat1, mat2.t(), input) if is_weight(mat2) and mat2.dim() == 2 else None
+
+
+@rule("matmul", "mm", "__matmul__")
+def _tall(session: Session, input: Any, other: Any = None, mat2: Any = None) -> Tensor | None:
+    """Any other large product, where our projection or its gradient beats BLAS."""
+    other = second_factor(other, mat2)
+    if not (session.habits.aggregates and is_cpu_matrix(input) and is_like(other, input)):
+        return None
+    if other.dim() != 2 or input.shape[1] != other.shape[0]:
+        return None
+    (rows, inner), columns = input.shape, other.shape[1]
+    if min(rows, inner, columns) < _NARROWEST or rows * inner * columns < _LEAST_WORK << 4:
+        return None
+    session.check()
+    x, y = real(input), real(other)
+    if x.is_contiguous() and is_quicker(rows, inner * columns):
+        session.note("projection")
+        return project(x, y.t(), None, None)
+    if x.t().is_contiguous() and y.is_contiguous() and is_quicker(inner, rows * columns):
+        session.note("projection")
+        return weight_grad(y, x.t(), None)
+    return None

@@ -16,8 +16,9 @@ from .._core.sparse import Factor, factor_of
 from .._native.torch_internals import coo_entries, edit_count, stored_values
 from .calls import Call
 from .lazy import Form, Node, form_of, node_of
-from .rules import DIVIDE, DIVIDING, MULTIPLY, is_number, rule, second_factor
-from .session import Session, is_dense, is_plain
+from .rules import DIVIDE, DIVIDING, MULTIPLY, TRANSPOSE, is_number, rule, second_factor
+from .session import Session, is_cpu_matrix, is_dense, is_plain
+from .transposes import transposes
 
 # With fewer elements than this, torch's dense product is as quick as a call of ours.
 FEWEST = 1 << 16
@@ -69,6 +70,12 @@ def read(session: Session, matrix: Tensor) -> Factor | None:
     elif len(shapes) < _MOST_SHAPES:
         shapes.add(sizes)
     return factor
+
+
+def _recurs(session: Session, matrix: Tensor) -> bool:
+    """Reading a new matrix costs more than torch's pass over it, so this asks its storage."""
+    noted = vars(matrix.untyped_storage())
+    return noted.setdefault("_rhgnn_first_step", session.number) != session.number
 
 
 def _stored_entries(matrix: Any) -> Densified | None:
@@ -138,14 +145,9 @@ def _diag(session: Session, input: Any) -> Tensor | None:
     return _defer(session, Densified(ids, input.detach().clone(), True), (size, size))
 
 
-_TRANSPOSES = [getattr(Tensor, name).__get__ for name in ("T", "mT")]
-
-
-@rule("t", "transpose", "permute", *_TRANSPOSES, needs_lazy=True)
+@rule(*TRANSPOSE, needs_lazy=True)
 def _transpose(session: Session, input: Any = None, *args: Any, **kwargs: Any) -> Tensor | None:
-    if not (form := form_of(input, Densified)) or not session.call.args:
-        return None
-    if session.call.func(torch.empty(0, 1), *args, **kwargs).shape != (1, 0):
+    if not (form := form_of(input, Densified)) or not transposes(session, args, kwargs):
         return None
     swapped = Densified(form.ids.flip(0), form.values, form.is_diagonal)
     view = session.view(swapped, input.shape[::-1], input)
@@ -163,6 +165,22 @@ def _degrees(session: Session, input: Any, dim: Any = None, keepdim: Any = False
     kept = 1 - dim % 2
     sums = form.values.new_zeros(input.shape[kept]).index_add_(0, form.ids[kept], form.values)
     return sums.unsqueeze(dim) if keepdim else sums
+
+
+@rule("nonzero")
+def _nonzero(session: Session, input: Any, as_tuple: Any = False) -> Any:
+    """Comparing a matrix with its known entries is many times quicker than torch's search."""
+    if isinstance(input, Node) or not is_cpu_matrix(input) or input.numel() < FEWEST:
+        return None
+    if not input.is_contiguous() or not is_cpu_constant(input) or not _recurs(session, input):
+        return None
+    session.check()
+    if (factor := read(session, input.detach())) is None:
+        return None
+    session.note("search for the entries of a matrix")
+    ids: Any = factor.pairs.edges, factor.pairs.members
+    found = torch.stack(ids).long().t()
+    return found.unbind(1) if as_tuple else found
 
 
 @rule("to_sparse", "to_sparse_coo", "to_sparse_csr", "to_sparse_csc", needs_lazy=True)

@@ -4,15 +4,21 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from .._core.sparse import pairs_of
+from .._core.sparse import dots
 from .._native.torch_internals import reshaped
-from .._ops.reduce import pair_dots
+from .._sparse import Incidences
+from . import indices
 from .gathers import Rows, Term
 from .lazy import Form, Node, form_of, real
 from .rules import MULTIPLY, rule
-from .session import Session
+from .session import Session, is_cpu_matrix, is_like
+from .terms import followed_by, needs_gradient, owned
+
+# A bilinear map makes so many elements at most, for all of its outputs at once.
+_MOST_PROJECTED = 1 << 26
 
 
 @dataclass
@@ -28,35 +34,77 @@ class Multiplied(Form):
 @dataclass
 class _Dots(Form):
     product: Multiplied
-    heads: int
+    pairs: Incidences
+    bias: Tensor | None
 
     def compute(self, node: Node) -> Tensor:
-        terms = self.product.first, self.product.second
         # Torch saves the gathered copies, and so lets the program edit the sources afterwards.
         a, b = (
             (real(t.source).clone() if node.requires_grad else real(t.source)).flatten(1)
-            for t in terms
+            for t in (self.product.first, self.product.second)
         )
-        pairs = pairs_of(terms[0].index, terms[1].index, len(a), len(b))
-        structure, to_edges = pairs.as_hop()
-        a, b = (a, b) if to_edges else (b, a)
-        return reshaped(pair_dots(a, b, None, self.heads, structure), node.shape)
+        y = reshaped(dots(a, b, self.pairs, math.prod(node.shape[1:])), node.shape)
+        return y if self.bias is None else y + self.bias
+
+
+def _dots(session: Session, product: Multiplied, shape: Any, bias: Tensor | None = None) -> Tensor:
+    a, b = product.first, product.second
+    assert b.index is not None
+    pairs = indices.for_sums(session, a.index, b.index, a.source.shape[0], b.source.shape[0])
+    session.note("dot products of gathered rows")
+    return real(session.defer(_Dots(product, pairs, bias), shape, a.source, contiguous=True))
+
+
+def _plain_terms(*operands: Any) -> list[Term] | None:
+    forms = [form_of(operand, Rows) for operand in operands]
+    is_plain = all(form and len(form.terms) == 1 and form.terms[0].is_plain() for form in forms)
+    return [form.terms[0] for form in forms] if is_plain else None
 
 
 @rule(*MULTIPLY, needs_lazy=True)
 def _multiply(session: Session, input: Any, other: Any) -> Tensor | None:
-    forms = form_of(input, Rows), form_of(other, Rows)
-    if not all(form and len(form.terms) == 1 and form.terms[0].is_plain() for form in forms):
+    if not (terms := _plain_terms(input, other)):
         return None
     if (input.shape, input.dtype) != (other.shape, other.dtype) or input.device.type != "cpu":
         return None
-    return session.defer(Multiplied(*(form.terms[0] for form in forms)), input.shape, input)
+    return session.defer(Multiplied(*terms), input.shape, input)
 
 
 @rule("sum", needs_lazy=True)
 def _sum(session: Session, input: Any, dim: Any = None, keepdim: Any = False) -> Tensor | None:
     if not (product := form_of(input, Multiplied)) or dim not in (-1, input.dim() - 1):
         return None
-    shape = (*input.shape[:-1], 1) if keepdim else input.shape[:-1]
-    session.note("dot products of gathered rows")
-    return real(session.defer(_Dots(product, math.prod(shape[1:])), shape, input))
+    return _dots(session, product, (*input.shape[:-1], 1) if keepdim else input.shape[:-1])
+
+
+def _projected(x: Tensor, weight: Tensor) -> Tensor:
+    """For each row and output, the row times that output's matrix."""
+    return torch.einsum("ri,oij->roj", x, weight)
+
+
+@rule("bilinear")
+def _bilinear(
+    session: Session, input1: Any, input2: Any, weight: Any, bias: Any = None
+) -> Tensor | None:
+    """A projection and a dot product. Torch's own kernel is many times slower than those two."""
+    if not is_cpu_matrix(input1) or not all(is_like(t, input1) for t in (input2, weight)):
+        return None
+    if weight.dim() != 3 or not weight.numel():
+        return None
+    count, (outputs, first, second) = input1.shape[0], weight.shape
+    if (input1.shape[1], input2.shape) != (first, (count, second)):
+        return None
+    if bias is not None and not (is_like(bias, input1) and bias.shape == (outputs,)):
+        return None
+    if not count * first >= indices.SMALLEST or count * outputs * second > _MOST_PROJECTED:
+        return None
+    session.check()
+    weight, bias = session.stable(real(weight)), session.stable(real(bias))
+    terms = _plain_terms(input1, input2)
+    if terms and (a := owned(terms[0], needs_gradient(weight))) and (b := owned(terms[1], False)):
+        a = followed_by(a, (outputs, second), _projected, weight)
+        b = followed_by(b, (outputs * second,), Tensor.repeat, 1, outputs)
+        return _dots(session, Multiplied(a, b), (count, outputs), bias)
+    session.note("bilinear map")
+    y = (_projected(real(input1), weight) * real(input2).unsqueeze(1)).sum(2).contiguous()
+    return y if bias is None else y + bias

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +27,7 @@ class Term(NamedTuple):
     weight: Tensor | None = None
     # Whether the source is capture's own, and has only rows that the index names.
     is_own: bool = False
+    is_reused: bool = False  # whether the index came in an earlier step
 
     def is_plain(self) -> bool:
         return self.index is not None and self.weight is None
@@ -107,7 +107,7 @@ def gathered(session: Session, source: Any, index: Any, dim: int = 0) -> Rows | 
     if width < 2 or len(index) < 2:
         return None
     recurs = len(index) * width >= indices.SMALLEST and indices.is_reused(session, index)
-    reason = indices.why_not(index, width, recurs)
+    reason = indices.why_not(session, index, width, recurs)
     if reason is None and not indices.is_within(index, source.shape[dim]):
         reason = "its index is negative or out of range"
     if reason is not None:
@@ -117,7 +117,8 @@ def gathered(session: Session, source: Any, index: Any, dim: int = 0) -> Rows | 
     if dim:
         call = Call(Tensor.movedim, (source, dim, 0), {})
         source = Node(call, None, (source.shape[dim], *others), source)
-    return Rows([Term(source, session.stable(index))], is_shortcut=recurs and index.is_cpu)
+    term = Term(source, session.stable(index), is_reused=recurs)
+    return Rows([term], is_shortcut=recurs and index.is_cpu)
 
 
 def _gather(session: Session, source: Any, index: Any) -> Tensor | None:
@@ -131,8 +132,6 @@ def _gather(session: Session, source: Any, index: Any) -> Tensor | None:
 
 def indexed(input: Any, key: Any) -> tuple[Tensor | None, int]:
     """The tensor in a key that otherwise has whole slices or an ellipsis, and its dimension."""
-    if type(key) is np.ndarray and key.dtype == np.int64 and input.device.type == "cpu":
-        return torch.from_numpy(key.copy()), 0
     if type(key) is not tuple:
         return key if isinstance(key, Tensor) else None, 0
     places = [i for i, part in enumerate(key) if part is not ... and not _is_whole(part)]

@@ -1,19 +1,24 @@
 """Checks on the index of a gather or a scatter, and whether capturing it would pay."""
 
+import collections
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._native.usage import Usage
-from .._sparse import cache
+from .._sparse import Incidences, cache
+from .._sparse.pairs import listed, pairs_of
 from .rules import rule
 from .session import UNSEEN, Session, is_plain
 
 # With fewer elements than this in the gathered rows, torch is as quick as a call of ours.
 SMALLEST = 1 << 14
-# From this width, reading a new index costs less than one gather and scatter by torch.
-_PAYS_AT_ONCE = 32
+# From this many, capture pays even in a step that cannot be replayed, as its index is new.
+PAYS_AT_ONCE = 1 << 19
+# A model's first step takes its indices to be constant, if torch would move rows this wide.
+_WIDE = 32
+# An index that comes again only after more steps counts as new, as an epoch's mini-batches do.
+_STEPS, _USES_PER_STEP = 8, 32
 
 
 def is_index(index: Any, device: torch.device) -> bool:
@@ -23,21 +28,41 @@ def is_index(index: Any, device: torch.device) -> bool:
     )  # fmt: skip
 
 
-def is_reused(session: Session, index: Tensor, kind: str = "rows") -> bool:
-    """Whether an index like this one came in an earlier step. A sample steers only the speed."""
-    sample = index[:: len(index) // 16 + 1]
-    entry = cache.get_or_build((kind, len(index)), [sample], lambda _: (session.number, Usage()), 0)
-    first_session, usage = entry.value
-    return usage.is_reused() or first_session != session.number
+def is_reused(session: Session, index: Tensor) -> bool:
+    """Whether an index like this one came in the model's last steps, or often in this one."""
+    steps, sample = session.habits.indices, cache.sample_of(index)
+    if (uses := steps.get(session.number)) is None:
+        uses = collections.Counter()
+        steps = session.habits.indices = dict([*steps.items()][-_STEPS:]) | {session.number: uses}
+    uses[sample] += 1
+    return uses[sample] > _USES_PER_STEP or sum(sample in each for each in steps.values()) > 1
 
 
-def why_not(index: Tensor, width: int, is_reused: bool) -> str | None:
+def for_sums(
+    session: Session, source: Tensor | None, target: Tensor, senders: int, receivers: int
+) -> Incidences:
+    """The pairs, for sums and dot products. Only those that come again are sorted and kept."""
+    given = (ids for ids in (source, target) if ids is not None)
+    is_kept = not target.is_cpu or all([is_reused(session, ids) for ids in given])  # noqa: C419
+    return (pairs_of if is_kept else listed)(source, target, senders, receivers)
+
+
+def why_not(session: Session, index: Tensor, width: int, is_reused: bool) -> str | None:
     """Why torch should move rows of this width by this index, if it should."""
-    if len(index) * width < SMALLEST:
+    if (elements := index.shape[0] * width) < SMALLEST:
         return "it is too small to gain"
-    if not is_reused and (width < _PAYS_AT_ONCE or not index.is_cpu):
-        return UNSEEN
-    return None
+    if not index.is_cpu:
+        return None if is_reused else UNSEEN
+    # Once one index is new, the step will not be replayed, whatever the others are.
+    is_steady = is_reused and not session.is_undecided
+    is_first_step = len(session.habits.indices) == 1 and width >= _WIDE
+    return None if is_steady or is_first_step or elements >= PAYS_AT_ONCE else UNSEEN
+
+
+def why_not_real(session: Session, index: Tensor, rows: Any) -> str | None:
+    """``why_not``, for a scatter of rows that no lazy gather has made."""
+    recurs = rows.numel() >= SMALLEST and is_reused(session, index)
+    return why_not(session, index, rows.shape[1:].numel(), recurs)
 
 
 def is_within(index: Tensor, size: int) -> bool:

@@ -7,7 +7,6 @@ Each rule here turns such a tensor into plain gathered rows, and asks the rules 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -68,9 +67,7 @@ def _is_dim(dim: Any, operand: Any) -> bool:
 @rule("__getitem__")
 def _getitem(session: Session, input: Any, key: Any) -> Tensor | None:
     index, dim = indexed(input, key)
-    # The call is kept for later, so its key must be one whose edits torch counts.
-    is_kept = index is not None and not isinstance(key, np.ndarray)
-    return _gather(session, input, index, dim) if is_kept else None
+    return None if index is None else _gather(session, input, index, dim)
 
 
 @rule("index_select")

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.sparse import Factor, factor_of, pairs_of, product, weighted
+from .._core.sparse import Factor, factor_of, product, weighted
 from .._native.torch_internals import coo_entries, is_weight, reshaped, stored_values
 from .._sparse import Incidences
-from . import densified, indices, zeros
+from . import densified, indices, learned, zeros
 from .calls import Call
 from .chains import Hop, Reduced
 from .densified import Densified, coo, is_finite, is_sparse
@@ -21,6 +21,7 @@ from .session import UNSEEN, Session, is_cpu_matrix, is_dense, is_like, is_plain
 # With fewer entries than this, torch's sparse product is as quick as a call of ours.
 FEWEST_STORED = 1 << 9
 PRODUCTS = "matmul", "mm", "__matmul__", "spmm", torch.sparse.mm
+_DENSE_GRADIENT = "its gradient is dense, unlike torch.sparse.mm's"
 _BROADCASTING = frozenset(spellings("matmul", "__matmul__"))
 
 
@@ -39,21 +40,27 @@ def _times_learned(pairs: Incidences, matrix: Tensor, values: Tensor, x: Tensor)
     return reshaped(weighted(x, pairs, values), (-1, x.shape[1]))
 
 
-def _is_diagonal(pairs: Incidences) -> bool:
-    """Whether they are (0, 0), (1, 1) and so on, to the last row."""
-    if not pairs.count == pairs.num_v == pairs.num_e:
+def _is_diagonal(matrix: Tensor) -> bool:
+    """Whether it is on the CPU, and its entries are (0, 0), (1, 1) and so on, to the last row."""
+    size = stored_values(matrix).shape[0]
+    if matrix.shape != (size, size) or not matrix.is_cpu:
         return False
-    turns = torch.arange(pairs.count, dtype=torch.int32, device="cpu")
-    return all(ids is not None and ids.equal(turns) for ids in (pairs.members, pairs.edges))
+    ids = coo_entries(matrix.detach().to_sparse_coo())[0]
+    return ids.equal(torch.arange(size, device="cpu").expand(2, size))
 
 
-def is_reused(session: Session, matrix: Tensor) -> bool:
-    """Reading a sparse matrix costs more than one product with it saves."""
+def is_new(session: Session, matrix: Tensor) -> bool:
+    """Sorting a matrix's entries costs more than one product with it saves."""
     if matrix.layout == torch.sparse_coo:
         index = coo_entries(matrix)[0][1]
     else:
         index = matrix.col_indices() if matrix.layout == torch.sparse_csr else matrix.row_indices()
-    return indices.is_reused(session, index, "matrix")
+    return not indices.is_reused(session, index)
+
+
+def pays_at_once(matrix: Tensor) -> bool:
+    """Torch's product takes about as long for each entry as a gather does for a row of 32."""
+    return matrix.is_cpu and 32 * stored_values(matrix).numel() >= indices.PAYS_AT_ONCE
 
 
 def _sparse_product(session: Session, matrix: Tensor, x: Any) -> Tensor | None:
@@ -63,26 +70,28 @@ def _sparse_product(session: Session, matrix: Tensor, x: Any) -> Tensor | None:
     # For learned values, torch's gradient is a dense product, which costs more than any reading.
     is_learned = matrix.requires_grad and torch.is_grad_enabled()
     session.habits.aggregates = True
-    if not (is_learned or is_reused(session, matrix)):
+    if (is_first := not is_learned and is_new(session, matrix)) and not pays_at_once(matrix):
         return session.decline(operation, UNSEEN)
     session.check()
+    if is_learned and not _has_sparse_gradient(session, matrix):
+        y = learned.times(session, matrix, x)
+        session.note(operation, _DENSE_GRADIENT if y is None else None)
+        return y
     x, shape = session.stable(as_source(x)), (matrix.shape[0], x.shape[1])
     form: Hop | Reduced
     if is_learned:
-        if not _has_sparse_gradient(session, matrix):
-            return session.decline(operation, "its gradient is dense, unlike torch.sparse.mm's")
         matrix = matrix.coalesce()
         (target, source), values = matrix.indices(), session.stable(matrix.values()).unsqueeze(1)
-        pairs = pairs_of(source, target, x.shape[0], shape[0])
+        pairs = indices.for_sums(session, source, target, x.shape[0], shape[0])
         form, times = Reduced(x, pairs, values, "sum"), _times_learned
     else:
-        if (factor := factor_of(matrix.detach())) is None:
+        if _is_diagonal(matrix) and is_row_major(x) and is_finite(values):
+            session.note("product with a diagonal matrix")
+            scaled = session.instead(Tensor.mul, x, column := values.detach().unsqueeze(1).clone())
+            return real(x) * column if scaled is None else scaled
+        if (factor := factor_of(matrix.detach(), is_first)) is None:
             return None
         pairs, values = factor.pairs, session.stable(factor.values)
-        if matrix.is_cpu and is_row_major(x) and _is_diagonal(pairs) and is_finite(values):
-            session.note("product with a diagonal matrix")
-            scaled = session.instead(Tensor.mul, x, column := values.unsqueeze(1).clone())
-            return real(x) * column if scaled is None else scaled
         form, times = Hop(x, Factor(pairs, values)), _times_constant
     session.note(operation)
     call = Call(functools.partial(times, pairs), (matrix.detach(), values, x), {})

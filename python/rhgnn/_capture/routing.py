@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from .._native import streams, torch_internals
-from . import hypergraphs, methods, patches, profile
+from . import extension, hypergraphs, methods, patches, profile
 from .calls import leaves
 from .dropout import scope, scoped
 from .lazy import make_real
@@ -324,6 +324,7 @@ def _watch(
     global _sees_compiled_code
     _sees_compiled_code = _sees_compiled_code or torch_internals.before_compiled_code(_retire)
     hypergraphs.watch()
+    extension.watch()
     kind = TimedSession if profile.active else Session
     session = kind(history.habits, history.losses.setdefault(signature, {}))
 

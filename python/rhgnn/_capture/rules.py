@@ -80,13 +80,14 @@ MULTIPLY = "mul", "multiply", "__mul__", "__rmul__"
 DIVIDE = "div", "divide", "true_divide", "__truediv__"
 ADD = "add", "__add__", "__radd__"
 SUBTRACT = "sub", "subtract", "__sub__"
+TRANSPOSE = "t", "transpose", "permute", *(getattr(Tensor, name).__get__ for name in ("T", "mT"))
 DIVIDING = frozenset(spellings(*DIVIDE))
 
 _OPERATORS = {"mul": "mul", "truediv": "div", "div": "div", "add": "add", "sub": "sub"}
 # For an in-place call on a lazy tensor, the call that gives the same value as a new tensor.
 OUT_OF_PLACE: dict[Any, Any] = {
     func: getattr(Tensor, name)
-    for name in ("mul", "div", "true_divide", "add", "sub", "relu", "scatter", "scatter_add",
+    for name in ("mul", "div", "true_divide", "add", "sub", "relu", "exp", "scatter", "scatter_add",
                  "index_add", "scatter_reduce", "index_reduce", "index_put")
     for func in spellings(f"{name}_")
 } | {

@@ -1,6 +1,5 @@
 """The calls that sum rows into their receivers, and the zeros that they start from."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +16,7 @@ from .chains import Added, Hop, Reduced, part_of
 from .gathers import Rows, Term, is_rows_dim, rows_of
 from .lazy import Form, Node, Operand, form_of, is_row_major, node_of, real
 from .rules import OUT_OF_PLACE, is_number, rule, spellings
-from .session import UNSEEN, Session, is_dense
+from .session import Session, is_dense
 
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
 
@@ -52,16 +51,19 @@ def _zeros(session: Session, *args: Any, **kwargs: Any) -> Tensor | None:
     shape = torch.Size(map(int, shape))
     is_alike = func is not torch.zeros_like or is_row_major(like)
     is_wanted = session.habits.aggregates or shape.numel() >= indices.SMALLEST or session.held()
-    if is_alike and is_wanted and len(shape) > 1 and min(shape) > 0 and is_dense(probe):
+    # A vector is lazy only in a softmax, whose sums these zeros may be for.
+    has_rows = len(shape) > 1 or (shape and any(node.dim() == 1 for node in session.held()))
+    if is_alike and is_wanted and has_rows and min(shape) > 0 and is_dense(probe):
         return lazy_zeros(session, shape, probe)
     if is_alike and isinstance(like, Node) and min(shape, default=0) >= 0:
         return probe.new_zeros(shape)
     return None
 
 
-def _hop(term: Term, index: Tensor, size: int, reduce: str) -> Any:
+def _hop(session: Session, term: Term, index: Tensor, size: int, reduce: str) -> Any:
     source, weight = term.source, term.weight
-    pairs = pairs_of(term.index, index, source.shape[0], size)
+    ends = term.index, index, source.shape[0], size
+    pairs = indices.for_sums(session, *ends) if reduce == "sum" else pairs_of(*ends)
     if reduce == "sum" and (weight is None or (weight.shape[1] == 1 and not is_learned(weight))):
         return Hop(source, Factor(pairs, None if weight is None else weight.detach().squeeze(1)))
     return Reduced(source, pairs, weight, reduce, term.is_own)
@@ -87,12 +89,8 @@ def _scatter(
         reduce == "sum" and include_self
     ):
         return session.decline("scatter", "it reduces onto values that are already there")
-    width = math.prod(onto.shape[1:])
-    if not form_of(rows, Rows):
-        recurs = rows.numel() >= indices.SMALLEST and indices.is_reused(session, index)
-        # Without a gather to save, reading a new index never pays.
-        if reason := indices.why_not(index, width, recurs) or (None if recurs else UNSEEN):
-            return session.decline("scatter", reason)
+    if not form_of(rows, Rows) and (reason := indices.why_not_real(session, index, rows)):
+        return session.decline("scatter", reason)
     session.check()
     try:
         total = _total(session, onto, index, rows, reduce, include_self)
@@ -137,9 +135,12 @@ def _onto_bound(session: Session, onto: Tensor, index: Tensor, rows: Node, reduc
     return onto.copy_(result)
 
 
-def _form(terms: list[Term], index: Tensor, size: int, reduce: str, include_self: bool) -> Form:
+def _form(
+    session: Session, terms: list[Term], index: Tensor, size: int, reduce: str, include_self: bool
+) -> Form:
     """The form of scattering these terms onto zeros, or an extreme's onto what it outdoes."""
-    forms = [_hop(term, index, size, "sum" if reduce == "mean" else reduce) for term in terms]
+    how = "sum" if reduce == "mean" else reduce
+    forms = [_hop(session, term, index, size, how) for term in terms]
     if reduce in ("max", "min"):
         return replace(forms[0], is_onto_zeros=not include_self)
     scale = None
@@ -155,9 +156,9 @@ def _form(terms: list[Term], index: Tensor, size: int, reduce: str, include_self
 
 
 def _of_real_rows(
-    rows: Tensor, index: Tensor, size: int, reduce: str, include_self: bool
+    session: Session, rows: Tensor, index: Tensor, size: int, reduce: str, include_self: bool
 ) -> Tensor:
-    form = _form([Term(rows, None)], index, size, reduce, include_self)
+    form = _form(session, [Term(rows, None)], index, size, reduce, include_self)
     return Node.of_form(form, (size, *rows.shape[1:]), rows).force()
 
 
@@ -169,8 +170,9 @@ def _total(
     if reduce in ("max", "min") and (len(terms) > 1 or terms[0].weight is not None):
         terms = rows_of(session, real(rows)).terms
     rows = rows if form_of(rows, Rows) else terms[0].source
-    call = Call(_of_real_rows, (rows, session.stable(index), size, reduce, include_self), {})
-    form = _form(terms, index, size, reduce, include_self)
+    args = session, rows, session.stable(index), size, reduce, include_self
+    call = Call(_of_real_rows, args, {})
+    form = _form(session, terms, index, size, reduce, include_self)
     return session.defer(form, onto.shape, onto, call, contiguous=True)
 
 

@@ -1,5 +1,6 @@
 """Watches the torch calls of one forward pass."""
 
+import collections
 import contextlib
 import itertools
 import threading
@@ -36,6 +37,8 @@ class Habits:
         self.aggregates = self.drops = False
         # The sizes, as sets, of the dense matrices that were found to be mostly zeros.
         self.mostly_zero: set[frozenset[int]] = set()
+        # By the numbers of its last sessions, how often each used the index with a given sample.
+        self.indices: dict[int, collections.Counter[Any]] = {}
 
 
 class _Local(threading.local):

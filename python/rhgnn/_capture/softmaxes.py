@@ -1,4 +1,4 @@
-"""A softmax over an index, written out as PyG writes it, becomes one op.
+"""A softmax over an index, written out as PyG or torch_scatter writes it, becomes one op.
 
     shifted = scores - scatter_max(scores.detach(), index)[index]
     powers = shifted.exp()
@@ -34,9 +34,12 @@ class _Softmax(Form):
     scores: Tensor
     index: Tensor  # type: ignore[assignment]
     pairs: Incidences
+    peaks: Node
 
-    def compute(self, node: Node) -> Tensor:
-        shares = normalised(self.scores.flatten(1), self.pairs)
+    def compute(self, node: Node) -> Tensor | None:
+        if self.peaks.requires_grad and self.peaks.value is not None:
+            return None  # its gradient is 0 but for rounding, and yet the program may ask for it
+        shares = normalised(self.scores.reshape(node.shape[0], -1), self.pairs)
         # The op saves its result, which torch's division lets the program edit.
         return reshaped(shares.clone() if node.requires_grad else shares, node.shape)
 
@@ -62,9 +65,11 @@ def _at(operand: Any, *stages: _Stage) -> _Softmax | None:
 
 
 def _are_peaks(operand: Any) -> bool:
-    """Whether it is a lazy scatter by maximum, of its rows by its index, with no gradient."""
-    is_max = getattr(form_of(operand, Reduced), "reduce", None) == "max"
-    return is_max and not operand.requires_grad and operand.device.type == "cpu"
+    """Whether it is a lazy scatter by maximum on the CPU, of its rows by its index."""
+    is_max = getattr(form := form_of(operand, Reduced), "reduce", None) == "max"
+    return (
+        is_max and (form.only_first or not operand.requires_grad) and operand.device.type == "cpu"
+    )
 
 
 def _have_same_values(a: Any, b: Any) -> bool:
@@ -94,14 +99,16 @@ def _shift(session: Session, input: Any, other: Any) -> Tensor | None:
     if (input.shape, input.dtype) != (other.shape, other.dtype):
         return None
     peaks: Any = term.source
+    if peaks.requires_grad and not input.requires_grad:
+        return None
     (scattered, index), pairs = peaks.operands, peaks.form.pairs
     if not _have_same_values(scattered, input) or not indices.same(index, term.index):
         return None
     session.check()
     if not (scores := session.stable(real(input))).is_contiguous():
         return None
-    step = _Step(_Softmax(scores, index, pairs), _Stage.SHIFTED)
-    call = Call(_shifted, (scores, index, pairs.num_e), {})
+    step = _Step(_Softmax(scores, index, pairs, peaks), _Stage.SHIFTED)
+    call = None if peaks.requires_grad else Call(_shifted, (scores, index, pairs.num_e), {})
     return session.defer(step, scores.shape, scores, call)
 
 
@@ -158,6 +165,14 @@ def _index_select(session: Session, input: Any, dim: Any, index: Any) -> Tensor 
     if not softmax or not _is_by_groups(softmax, dim, index):
         return None
     return session.defer(_Step(softmax, _Stage.GATHERED_SUMS), softmax.scores.shape, input)
+
+
+@rule("gather", needs_lazy=True, first=True)
+def _gather(session: Session, input: Any, dim: Any, index: Any) -> Tensor | None:
+    is_step = _are_peaks(input) or form_of(input, _Step)
+    if not is_step or getattr(index, "ndim", None) != input.dim():
+        return None
+    return _index_select(session, input, dim, indices.by_row(index, input.shape))
 
 
 @rule("__getitem__", needs_lazy=True, first=True)

@@ -1,11 +1,13 @@
 """Moves an operation from gathered rows to the sources of their terms."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._sparse import cache
 from .calls import Call
 from .gathers import Rows, Term
 from .lazy import Node
@@ -37,13 +39,23 @@ def owned(term: Term, saves: bool) -> Term | None:
         return followed_by(term, source.shape[1:], Tensor.clone)._replace(is_own=True)
     if not index.is_cpu:
         return None  # counting the rows would wait for the device
-    is_read = torch.zeros(source.shape[0], dtype=torch.bool).index_fill_(0, index.long(), True)
-    kept = is_read.nonzero().squeeze(1)
-    if len(kept) == len(is_read):
+    size, find = source.shape[0], functools.partial(_rows_read, source.shape[0])
+    nbytes = 12 * index.shape[0] + 8 * size
+    key = "rows read", size
+    read = cache.get_or_build(key, [index], find, nbytes).value if term.is_reused else find(index)
+    if read is None:
         return followed_by(term, source.shape[1:], Tensor.clone)._replace(is_own=True)
+    kept, renumbered = read
     call = Call(Tensor.index_select, (source, 0, kept), {})
     copy = Node(call, None, (len(kept), *source.shape[1:]), source)
-    return Term(copy, is_read.cumsum(0).sub_(1).index_select(0, index), term.weight, True)
+    return term._replace(source=copy, index=renumbered, is_own=True)
+
+
+def _rows_read(size: int, index: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The rows that the index names, and the index into those. It is None if they are all."""
+    is_read = torch.zeros(size, dtype=torch.bool, device="cpu").index_fill_(0, index.long(), True)
+    kept = is_read.nonzero().squeeze(1)
+    return None if len(kept) == size else (kept, is_read.cumsum(0).sub_(1).index_select(0, index))
 
 
 def needs_gradient(*operands: Any) -> bool:

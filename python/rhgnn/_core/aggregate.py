@@ -1,19 +1,22 @@
 """The one front end of aggregation, and dhg's hops on top of it.
 
-It has two routes: ``linear`` is a planned map, and ``reduce`` a reduction over CSR.
+It has two routes: ``linear`` is a planned map, and ``reduce`` a reduction over CSR, or
+straight over pairs that are new at each step.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._ops.checks import check_device
+from .._ops.listed import listed_sum
 from .._ops.map import propagate, propagate_constant
 from .._ops.reduce import segment_max, segment_sum
 from .._ops.resident import constant_like
 from .._ops.softmax import segment_softmax
 from .._sparse import Incidences, maps
+from .._sparse.incidences import LISTED
 from .checks import check_features, check_rate, checked_choice, per_item
 from .precision import dense, narrowed, summable, widened
 from .reuse import strategy_bits
@@ -36,6 +39,9 @@ def linear(structure: Incidences, x: Tensor, code: int) -> Tensor:
     else:
         check_features(x, structure.num_v, "vertices")
     rows = structure.num_e if hops == maps.TO_EDGES else structure.num_v
+    if structure.kind == LISTED:
+        assert code | maps.EDGE_WEIGHT == maps.MEAN, "no other map is asked of listed pairs"
+        return _listed(structure.t(), _listed(structure, dense(x), None, "mean"), None, "mean")
     if structure.is_on_device:
         return structure.forms.watch(propagate(dense(x), code, rows, structure))
     on_cpu = x.is_cpu
@@ -55,6 +61,8 @@ def reduce(
     A mean divides by the receiver's degree. Equal extremes share the gradient, unless only the
     first is to get it.
     """
+    if structure.kind == LISTED:
+        return _listed(structure if to_edges else structure.t(), x, weights, how)
     code = maps.TO_EDGES if to_edges else maps.TO_VERTICES
     if weights is None and how in ("sum", "mean"):
         scale = maps.EDGE_MEAN if to_edges else maps.OUT_INVERSE
@@ -70,6 +78,17 @@ def reduce(
     if how == "mean":
         y = y / linear(structure, wide.new_ones(wide.shape[0], 1), code).clamp_min(1)
     return narrowed(structure.forms.watch(y) if structure.is_on_device else y, x)
+
+
+def _listed(pairs: Any, x: Tensor, weights: Tensor | None, how: str) -> Tensor:
+    wide, hop = widened(x), (pairs.members, pairs.edges, pairs.num_e)
+    weights = None if weights is None else weights.to(wide.dtype)
+    if how == "mean":
+        counts = listed_sum(wide.new_ones(pairs.num_v, 1), None, *hop)
+        shares = counts.view(-1).reciprocal().index_select(0, pairs.edges).unsqueeze(1)
+        weights = shares if weights is None else weights * shares
+    y = listed_sum(wide, weights, *hop)
+    return narrowed(y if pairs.forms is None else pairs.forms.watch(y), x)
 
 
 def as_matrix(x: Tensor) -> Tensor:

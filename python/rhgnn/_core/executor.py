@@ -17,6 +17,7 @@ from .._ops.layer import Layer
 from .._ops.map import propagate, propagate_epilogue
 from .._ops.placement import lay_out, place_by_sizes
 from .._sparse import Incidences, maps
+from .._sparse.incidences import LISTED, SORTED
 from .aggregate import linear as mapped
 from .checks import check_features
 from .config import settings
@@ -41,8 +42,8 @@ _MOST_LAYERS = 256
 
 
 def run(step: Step, x: Tensor, structure: Incidences) -> Tensor:
-    if structure.is_on_device:
-        return _run_on_device(step, x, structure)
+    if structure.kind in (SORTED, LISTED):
+        return _run_unplanned(step, x, structure)
     code, linear, bias, own, epilogue = step
     if not isinstance(x, Tensor):
         check_features(x, structure.num_v, "vertices")
@@ -128,8 +129,8 @@ def _bind(
     return layer, rest is NO_EPILOGUE
 
 
-def _run_on_device(step: Step, x: Tensor, structure: Incidences) -> Tensor:
-    """``run``, for hyperedges that the host has not read."""
+def _run_unplanned(step: Step, x: Tensor, structure: Incidences) -> Tensor:
+    """``run``, for hyperedges that the host has not read, or that will not come again."""
     check_features(x, structure.num_v, "vertices")
     code, linear, bias, own, epilogue = step
     z = project(linear, x)

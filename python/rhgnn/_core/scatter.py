@@ -9,7 +9,7 @@ from .._native.torch_internals import in_forward_ad, is_intercepted, is_learned
 from .._ops.checks import DTYPES, check_device
 from .._sparse import Incidences, arrays
 from .._sparse.incidences import PAIRS
-from .._sparse.pairs import check_ids, pairs_of, rows_for
+from .._sparse.pairs import check_ids, listed_if_new, pairs_of, rows_for
 from .aggregate import REDUCTIONS
 from .checks import checked_choice
 from .precision import narrowed, widened
@@ -56,7 +56,8 @@ def aggregate(
         raise ValueError(f"source is on device {source.device}, but target is on {target.device}")
     checked_choice(reduce, "reduce", REDUCTIONS)
     weight = None if weight is None else _by_head(weight, x, source.shape[0])
-    pairs, shape = _pairs(source, target, x.shape[0], size), x.shape[1:]
+    is_sum = reduce in ("sum", "mean") and x.is_cpu
+    pairs, shape = _pairs(source, target, x.shape[0], size, is_sum), x.shape[1:]
     rows = x.reshape(x.shape[0], math.prod(shape))
     if (
         weight is not None and weight.shape[1] == 1 and reduce == "sum"
@@ -87,10 +88,13 @@ def softmax(scores: Tensor, index: Tensor, size: int | None = None) -> Tensor:
     rows = widened(scores).reshape(scores.shape[0], math.prod(scores.shape[1:]))
     # Only the receivers matter, so each group is its own sender.
     size = rows_for(index) if size is None else size
-    return narrowed(normalised(rows, _pairs(index, index, size, size)), scores).view(scores.shape)
+    pairs = _pairs(index, index, size, size, False)
+    return narrowed(normalised(rows, pairs), scores).view(scores.shape)
 
 
-def _pairs(source: Tensor, target: Tensor, senders: int, size: int | None) -> Incidences:
+def _pairs(
+    source: Tensor, target: Tensor, senders: int, size: int | None, may_list: bool
+) -> Incidences:
     """Traced code must hand the ids to the ops as tensors, and not as what they hold now."""
     is_compiling = torch.compiler.is_compiling()
     if size is not None and not is_compiling:
@@ -98,7 +102,8 @@ def _pairs(source: Tensor, target: Tensor, senders: int, size: int | None) -> In
     if is_compiling or is_intercepted() or in_forward_ad():
         size = rows_for(target) if size is None else size
         return Incidences(PAIRS, senders, size, source, edges=target)
-    return pairs_of(source, target, senders, size)
+    ends = source, target, senders, size
+    return (may_list and listed_if_new(*ends)) or pairs_of(*ends)
 
 
 def _check_rows(x: Tensor, name: str) -> None:

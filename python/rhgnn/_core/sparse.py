@@ -8,10 +8,13 @@ from torch import Tensor
 from .._native.torch_internals import is_learned, may_be_repeated
 from .._ops.activate import draw_seed
 from .._ops.checks import DTYPES, check_device
+from .._ops.listed import listed_dots
 from .._ops.map import propagate, propagate_epilogue
+from .._ops.reduce import pair_dots
 from .._ops.softmax import segment_softmax
 from .._sparse import Incidences, maps
 from .._sparse.factors import Factor, factor_of
+from .._sparse.incidences import LISTED, SORTED
 from .._sparse.pairs import pairs_of
 from .._sparse.products import product_of
 from .aggregate import reduce
@@ -19,7 +22,7 @@ from .epilogue import activated
 from .precision import FULL_PRECISION, narrowed, widened
 from .reuse import strategy_bits
 
-__all__ = ["Factor", "factor_of", "normalised", "pairs_of", "product", "weighted"]
+__all__ = ["Factor", "dots", "factor_of", "normalised", "pairs_of", "product", "weighted"]
 
 # The search for a matrix's plan takes as long as some 128 products, which from so many entries is
 # seconds. So it waits until that many have been made.
@@ -82,7 +85,7 @@ def _checked(
         if pairs.num_v != sizes[-1]:
             raise ValueError(f"a factor with {pairs.num_v} columns cannot take {sizes[-1]} rows")
         sizes.append(pairs.num_e)
-        can_bake &= not pairs.is_on_device
+        can_bake &= pairs.kind not in (SORTED, LISTED)
         checked.append(factor if values is None else Factor(pairs, constant(values, pairs.count)))
     scales = [v if v is None else constant(v, size) for v, size in zip(scales, sizes, strict=True)]
     return checked, [*scales], can_bake
@@ -97,9 +100,20 @@ def _hop_by_hop(x: Tensor, factors: Sequence[Factor], scales: Sequence[Tensor | 
     return y
 
 
-def weighted(x: Tensor, pairs: Incidences, weight: Tensor | None, how: str = "sum") -> Tensor:
+def weighted(
+    x: Tensor, pairs: Incidences, weight: Tensor | None, how: str = "sum", only_first: bool = False
+) -> Tensor:
     """``reduce`` from sources to targets. Equal extremes share the gradient, as in torch."""
-    return reduce(*pairs.as_hop(), x, weight, how, only_first=False)
+    return reduce(*pairs.as_hop(), x, weight, how, only_first)
+
+
+def dots(senders: Tensor, receivers: Tensor, pairs: Incidences, heads: int) -> Tensor:
+    """For each pair and head, its sender's row times its receiver's."""
+    if pairs.kind == LISTED and pairs.edges is not None:
+        return listed_dots(senders, receivers, pairs.members, pairs.edges, heads)
+    structure, to_edges = pairs.as_hop()
+    sides = (senders, receivers) if to_edges else (receivers, senders)
+    return pair_dots(*sides, None, heads, structure)
 
 
 def normalised(scores: Tensor, pairs: Incidences) -> Tensor:

@@ -81,6 +81,7 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "free": (PTR,),
     "release": (PTR,),
     "negatives": (PTR, INT, INT, INT, INT, INT, PTR, PTR, PTR, PTR, PTR),
+    "over_pairs": (INT, INT, INT, INT, INT, INT, INT, INT, PTR, PTR, PTR, PTR, PTR),
     "listed_graph": (INT, INT, INT, PTR, PTR, PTR, PTR),
     "dual_graph": (PTR, PTR, PTR),
     "valued_graph": (PTR, PTR, PTR, PTR),

@@ -24,6 +24,11 @@ def matrix(x: Tensor, rows: int | None = None) -> Tensor:
     return x.contiguous()
 
 
+def check_heads(heads: int, x: Tensor) -> None:
+    if heads < 1 or x.shape[1] % heads:
+        raise ValueError(f"{x.shape[1]} columns cannot be divided into {heads} heads")
+
+
 def check_factor(tensor: Tensor, x: Tensor, name: str, *shape: int) -> None:
     """It must be dense and of this shape, with x's dtype and on its device."""
     if not (tensor.is_cpu and x.is_cpu):

@@ -14,19 +14,14 @@ from torch import Tensor
 from .._sparse import Incidences
 from .backends import dropout
 from .backends.interface import Backend, Chosen
-from .checks import check_device, matching, matrix
+from .checks import check_device, check_heads, matching, matrix
 from .definition import Gradients, Op, Size, define
-
-
-def _check_heads(heads: int, x: Tensor) -> None:
-    if heads < 1 or x.shape[1] % heads:
-        raise ValueError(f"{x.shape[1]} columns cannot be divided into {heads} heads")
 
 
 def _values(values: Tensor | None, x: Tensor, structure: Incidences) -> Tensor | None:
     if values is None:
         return None
-    _check_heads(heads := matrix(values).shape[1], x)
+    check_heads(heads := matrix(values).shape[1], x)
     return matching(values, x, "the incidences' weight", structure.count, heads)
 
 
@@ -106,7 +101,7 @@ class PairDots(Op[Tensor]):
         structure = self.structure
         x = matrix(self.vertices, structure.num_v)
         edges = matching(self.edges, x, "the hyperedges' matrix", structure.num_e, x.shape[1])
-        _check_heads(self.heads, x)
+        check_heads(self.heads, x)
         chosen = _chosen(self.chosen, self.strict, x, structure)
         return backend.pair_dots(x, structure, edges, chosen, self.heads)
 

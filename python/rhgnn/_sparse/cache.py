@@ -21,6 +21,7 @@ from torch import Tensor
 from .._native import streams
 from .._native.library import library
 from .._native.torch_internals import assert_on_device, unwrapped
+from .._native.usage import Usage
 
 
 class Bound(NamedTuple):
@@ -42,6 +43,8 @@ ALL, RECENT = Bound(1 << 16, 4 << 30, 16), Bound(32, 256 << 20, 6)
 RECENT_PER_KEY, _PER_STORAGE = 6, 16
 # Off the CPU, each entry that is tried costs a launch for each tensor.
 _DEVICE_CANDIDATES = 8
+# An index that comes again only after so many others counts as new, as in an epoch's mini-batches.
+_MOST_USAGES = 256
 
 Tensors = Sequence[Tensor]
 
@@ -75,6 +78,7 @@ _entries: set[weakref.ref[CacheEntry]] = set()
 _additions = itertools.count()
 _recent: list[CacheEntry] = []
 _NO_NOTES = _Notes()
+_usages: dict[Any, Usage] = {}
 # Which of some lists of copies first equals the tensors, on a device. `_ops` has the kernel.
 first_equal_on_device: Any = None
 
@@ -243,9 +247,25 @@ def _drop(dropped: list[CacheEntry]) -> None:
         notes.anchored = [entry for entry in notes.anchored if entry not in gone]
 
 
+def sample_of(index: Tensor) -> tuple[int, ...]:
+    """A key that tells most indices apart. It may steer only the speed."""
+    return (count := index.shape[0]), *unwrapped(index[:: count // 16 + 1].cpu()).tolist()
+
+
+def usage_of(*indices: Tensor) -> Usage:
+    """How indices with these samples have been used of late."""
+    key = tuple(map(sample_of, indices))
+    usage = _usages[key] = _usages.pop(key, Usage())
+    if len(_usages) > _MOST_USAGES:
+        for oldest in [*_usages][: _MOST_USAGES // 4]:
+            _usages.pop(oldest, usage)
+    return usage
+
+
 def _live() -> list[CacheEntry]:
     return [entry for ref in [*_entries] if (entry := ref())]
 
 
 def clear() -> None:
     _drop(_live())
+    _usages.clear()

@@ -11,7 +11,7 @@ from . import cache
 from .arrays import LIMIT
 from .entries import entries_of
 from .incidences import Incidences
-from .pairs import cached, footprint, on_host, pairs_of, should_read
+from .pairs import cached, footprint, listed, on_host, pairs_of, should_read
 
 
 class Factor(NamedTuple):
@@ -24,11 +24,12 @@ class Factor(NamedTuple):
         return Factor(self.pairs.t(), self.values)
 
 
-def factor_of(matrix: Tensor) -> Factor | None:
+def factor_of(matrix: Tensor, is_new: bool = False) -> Factor | None:
     """A floating-point matrix as a Factor, or None where a sparse product would not pay.
 
     The zeros of a dense matrix are left out, so unlike a dense product's they do not spread a NaN
-    or an infinity. On the CPU, only float32 and float64 are read.
+    or an infinity. On the CPU, only float32 and float64 are read, and nothing is kept of a sparse
+    matrix that ``is_new`` at each step.
     """
     halves = () if matrix.is_cpu else (torch.float16, torch.bfloat16)
     if matrix.dim() != 2 or matrix.dtype not in (torch.float32, torch.float64, *halves):
@@ -42,26 +43,27 @@ def factor_of(matrix: Tensor) -> Factor | None:
         return None if matrix.is_neg() else _from_dense(matrix)
     if matrix.dense_dim():
         return None
+    read = listed if is_new else pairs_of
     if layout == torch.sparse_coo:
         ids, values = coo_entries(matrix)
-        return Factor(pairs_of(ids[1], ids[0], columns, rows), values)
+        return Factor(read(ids[1], ids[0], columns, rows), values)
+    args: tuple[Tensor, Tensor, int]
     if layout == torch.sparse_csr:
-        return _from_compressed(matrix.crow_indices(), matrix.col_indices(), matrix, columns)
-    if layout == torch.sparse_csc:
-        return _from_compressed(matrix.ccol_indices(), matrix.row_indices(), matrix, rows).t()
-    return None
+        args = matrix.crow_indices(), matrix.col_indices(), columns
+    elif layout == torch.sparse_csc:
+        args = matrix.ccol_indices(), matrix.row_indices(), rows
+    else:
+        return None
+    key = "compressed", args[2]
+    pairs = _read_rows(*args, listed) if is_new else cached(key, args[:2], _read_rows, *args)
+    return Factor(pairs if layout == torch.sparse_csr else pairs.t(), matrix.values().detach())
 
 
-def _read_rows(bounds: Tensor, ids: Tensor, senders: int) -> Incidences:
+def _read_rows(bounds: Tensor, ids: Tensor, senders: int, read: Any = pairs_of) -> Incidences:
     if bounds[0] != 0 or bounds[-1] != len(ids) or (bounds.diff() < 0).any():
         raise IndexError(f"the compressed indices must rise from 0 to {len(ids)}")
     rows = torch.repeat_interleave(bounds.diff().int(), output_size=len(ids))
-    return pairs_of(ids, rows, senders, len(bounds) - 1)
-
-
-def _from_compressed(bounds: Tensor, ids: Tensor, matrix: Tensor, senders: int) -> Factor:
-    pairs = cached(("compressed", senders), (bounds, ids), _read_rows, bounds, ids, senders)
-    return Factor(pairs, matrix.values().detach())
+    return read(ids, rows, senders, len(bounds) - 1)
 
 
 def _from_device(matrix: Tensor) -> Factor | None:

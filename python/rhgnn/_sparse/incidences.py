@@ -21,6 +21,7 @@ PAIRS = 1  # Each incidence's two ends, in the caller's order, which per-inciden
 INDEX = 2  # The same in a user's hyperedge_index, which is read when an op runs.
 SORTED = 3  # The same on a device, which the host has not read. They have no graph and no plan.
 DERIVED = 4  # A graph that its arrays do not describe: a product, or one with real values.
+LISTED = 5  # PAIRS on the CPU that are new at each step. They serve only sums and dot products.
 
 
 class Forms(Usage):

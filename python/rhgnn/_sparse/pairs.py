@@ -4,6 +4,7 @@ Pairs on a device are checked and sorted there. The host reads them, for a plan,
 reused. Inside a CUDA graph, every replay checks and sorts what they then hold.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,9 +12,14 @@ import torch
 from torch import Tensor
 
 from .._native import streams
-from .._native.torch_internals import assert_on_device, may_be_repeated, without_transforms
+from .._native.torch_internals import (
+    assert_on_device,
+    may_be_repeated,
+    unwrapped,
+    without_transforms,
+)
 from . import arrays, cache
-from .incidences import CSR, INDEX, PAIRS, Incidences
+from .incidences import CSR, INDEX, LISTED, PAIRS, Incidences
 
 _MATRIX = "If it is an incidence matrix, pass rhgnn.from_incidence(H)."
 # Of a pair, and of a row: its copy, both orientations in Go, and a plan each way.
@@ -116,12 +122,7 @@ def read_pairs(source: Tensor, target: Tensor, senders: int, receivers: int) -> 
             row.copy_(given.clamp(0, size - 1))
             assert_on_device((row == given).all(), "an index given to rhgnn is out of range")
     elif count:
-        bounds = torch.stack([*source.aminmax(), *target.aminmax()]).cpu().tolist()
-        for place, bound in enumerate(bounds):
-            name, size = ("source", "target")[place // 2], sizes[place // 2]
-            if not 0 <= bound < size:
-                name = "the index" if source is target and senders == receivers else name
-                raise IndexError(f"{name} holds {bound}, which is out of range for {size} rows")
+        _check_range(source, target, senders, receivers)
         ids[0], ids[1] = source, target
     if not stays:
         return Incidences.of_pairs(ids, senders, receivers)
@@ -130,8 +131,45 @@ def read_pairs(source: Tensor, target: Tensor, senders: int, receivers: int) -> 
     return Incidences.sorted_on_device(vertices, edges, senders, receivers)
 
 
-def from_index(index: Tensor, num_v: int, num_e: int | None) -> Incidences:
-    """The incidences of a PyG ``hyperedge_index``."""
+def _check_range(source: Tensor, target: Tensor, senders: int, receivers: int) -> None:
+    bounds = torch.stack([*source.aminmax(), *target.aminmax()]).cpu().tolist()
+    for place, bound in enumerate(bounds):
+        name, size = (("source", senders), ("target", receivers))[place // 2]
+        if not 0 <= bound < size:
+            name = "the index" if source is target and senders == receivers else name
+            raise IndexError(f"{name} holds {bound}, which is out of range for {size} rows")
+
+
+def listed_if_new(
+    source: Tensor, target: Tensor, senders: int, receivers: int | None
+) -> Incidences | None:
+    """Counts a use of pairs on the CPU. It is None once they have come in an earlier step.
+
+    A checkpoint's two passes must take the same route, so there it always is.
+    """
+    if may_be_repeated():
+        return None
+    if (usage := cache.usage_of(source, target)).is_reused():
+        return None
+    pairs = listed(source, target, senders, rows_for(target) if receivers is None else receivers)
+    if pairs.kind == LISTED:
+        pairs.forms = usage
+    return pairs
+
+
+def listed(source: Tensor | None, target: Tensor, senders: int, receivers: int) -> Incidences:
+    """``pairs_of``, for sums on the CPU over ids that will not come again. Nothing is kept."""
+    target, count = unwrapped(target), target.shape[0]
+    source = torch.arange(count, device="cpu") if source is None else unwrapped(source)
+    if not count or max(count, senders, receivers) >= arrays.LIMIT:
+        return pairs_of(source, target, senders, receivers)
+    _check_range(source, target, senders, receivers)
+    members, edges = (ids.to(torch.int32, copy=True) for ids in (source, target))
+    return Incidences(LISTED, senders, receivers, members, edges=edges)
+
+
+def from_index(index: Tensor, num_v: int, num_e: int | None, may_list: bool = False) -> Incidences:
+    """The incidences of a PyG ``hyperedge_index``, which if allowed are LISTED while new."""
     if not isinstance(index, Tensor) or index.dtype not in (torch.int64, torch.int32):
         kind = index.dtype if isinstance(index, Tensor) else type(index).__name__
         raise TypeError(f"hyperedge_index must be an int64 or int32 tensor, not {kind}. {_MATRIX}")
@@ -143,7 +181,15 @@ def from_index(index: Tensor, num_v: int, num_e: int | None) -> Incidences:
     if torch.compiler.is_compiling():
         num_e = rows_for(index[1]) if num_e is None else num_e
         return Incidences(INDEX, num_v, num_e, index[0], edges=index[1])
-    return cached(("index", num_v, num_e), (index,), _read_index, index, num_v, num_e)
+    key = "index", num_v, num_e
+    if may_list and index.is_cpu:
+        if entry := cache.find(key, (index,)):
+            return entry.value
+        with contextlib.suppress(IndexError):  # reading them raises a better error
+            size = None if num_e is None else arrays.count(num_e, "the number of hyperedges")
+            if pairs := listed_if_new(index[0], index[1], num_v, size):
+                return pairs
+    return cached(key, (index,), _read_index, index, num_v, num_e)
 
 
 def _read_index(index: Any, num_v: int, num_e: int | None) -> Incidences:

@@ -13,6 +13,7 @@ from .._core.step import Step, refusal
 from .._hypergraph.hypergraph import Hypergraph, on_device, valued_structure_of
 from .._native import streams
 from .._ops.checks import check_device
+from .._ops.definition import is_direct
 from .._ops.reduce import spread, totals
 from .._ops.resident import constant_like
 from .._ops.softmax import pair_scores, segment_softmax
@@ -37,12 +38,14 @@ class LazyGlorotLinear(nn.LazyLinear):
             _glorot(self.weight)
 
 
-def structure_for(x: Tensor, hyperedges: Tensor | Hypergraph, num_edges: int | None) -> Incidences:
+def structure_for(
+    x: Tensor, hyperedges: Tensor | Hypergraph, num_edges: int | None, may_list: bool = False
+) -> Incidences:
     if isinstance(hyperedges, Tensor):
         check_matrix(x)
         if not hyperedges.is_cpu:
             check_device(hyperedges, x, "hyperedge_index")
-        return from_index(hyperedges, x.shape[0], num_edges)
+        return from_index(hyperedges, x.shape[0], num_edges, may_list and x.is_cpu and is_direct(x))
     structure = valued_structure_of(hyperedges)
     check_features(x, structure.num_v, "vertices")
     return structure
@@ -175,7 +178,9 @@ class HypergraphConv(nn.Module):
         if weights is None and self._is_fixed():
             step = self._declared_step()
             unread = on_device(hyperedge_index, x, step.code)
-            return executor.run(step, x, unread or structure_for(x, hyperedge_index, num_edges))
+            is_mean = step.code | maps.EDGE_WEIGHT == maps.MEAN
+            pairs = unread or structure_for(x, hyperedge_index, num_edges, may_list=is_mean)
+            return executor.run(step, x, pairs)
         structure = structure_for(x, hyperedge_index, num_edges)
         valued.without_values(structure, "HypergraphConv with attention, hyperedge_weight or aggr")
         if attr is None:

@@ -15,8 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import rhgnn
-from rhgnn._capture import functions
+from rhgnn._capture import dots, functions, indices
 from rhgnn._capture.session import UNSEEN
+from rhgnn._core import sparse
+from rhgnn._sparse import cache
 from support.capturing import (
     NUM_E,
     NUM_V,
@@ -171,13 +173,57 @@ def test_the_extremes_of_an_expanded_index(extreme):
 
 
 @pytest.mark.filterwarnings("ignore:rhgnn found nothing")
-def test_a_matrix_that_is_new_at_every_step_stays_in_torch():
+def test_a_small_matrix_that_is_new_at_every_step_stays_in_torch(monkeypatch):
+    monkeypatch.setattr(indices, "PAYS_AT_ONCE", 1 << 30)
     model = rhgnn.accelerate(Program(lambda m, x: m.incidence().t() @ x))
     with rhgnn.profile() as report:
         for seed in range(3):
             model.vertex.random_(NUM_V, generator=torch.Generator().manual_seed(900 + seed))
             model(features())
     assert [(e.operation, e.reason, e.calls) for e in report.entries] == [(SPARSE, UNSEEN, 3)]
+
+
+NEW = {
+    "coo": lambda m, x: m.incidence().t() @ x,
+    "csr": lambda m, x: m.incidence().to_sparse_csr() @ x[:NUM_E],
+    "csc": lambda m, x: m.incidence().to_sparse_csc() @ x[:NUM_E],
+    "learned": lambda m, x: m.incidence(m.learned[:, 0].exp()) @ x[:NUM_E],
+    "function": lambda m, x: SparseMM.apply(m.incidence().t(), x),
+    "gather": lambda m, x: to_edges(m, x[m.vertex] * m.learned[:, :1]).relu(),
+    "dots": lambda m, x: (x[m.vertex] * x.sin()[m.edge]).sum(1),
+}
+
+
+@pytest.mark.parametrize("body", NEW.values(), ids=NEW)
+def test_nothing_is_kept_of_what_is_new_at_every_step(body, monkeypatch):
+    def redraw(m):
+        generator = torch.Generator().manual_seed(int(m.vertex.sum()))
+        m.vertex.random_(NUM_V, generator=generator), m.edge.random_(NUM_E, generator=generator)
+
+    rhgnn.empty_cache()
+    monkeypatch.delattr(cache, "add")
+    assert captured(assert_same(Program(body), steps=4, between=redraw))
+
+
+@pytest.mark.parametrize("how", ["held", "hooked", "hooked later", "hooked before coalescing"])
+def test_a_learned_matrix_that_is_observed_gets_its_whole_gradient(how):
+    def body(m, x):
+        m.matrix = matrix = m.incidence(m.learned[:, 0].exp())
+        if how in ("hooked", "hooked before coalescing"):
+            matrix.register_hook(m.seen.append)
+        return (matrix.coalesce() if how.endswith("coalescing") else matrix) @ x[:NUM_E]
+
+    def run(m, x):
+        m.seen = []
+        loss = m(x).sin().sum()
+        if how == "held":
+            return torch.autograd.grad(loss, [m.matrix, m.learned])
+        if how == "hooked later":
+            m.matrix.register_hook(m.seen.append)
+        del m.matrix
+        return *torch.autograd.grad(loss, m.learned), m.seen[0]
+
+    assert SPARSE in captured(assert_same(Program(body), step=run))
 
 
 def test_a_matrix_is_remembered_through_a_loop_of_gathers():
@@ -368,12 +414,44 @@ def _layer(m, x):
 
 
 def test_a_function_is_accelerated_both_ways(monkeypatch):
-    made, usual = [], functions._Backward._product
+    made, usual = [], functions._in_backward
     monkeypatch.setattr(
-        functions._Backward, "_product", lambda *args: made.append(y := usual(*args)) or y
+        functions, "_in_backward", lambda *args: made.append(y := usual(*args)) or y
     )
     assert {SPARSE, PROJECTION} <= captured(assert_same(program(_layer), steps=4))
     assert [tuple(y.shape) for y in made if y is not None][-6:] == [(NUM_E, 5), (40, 5)] * 3
+
+
+GRADIENTS_OF_VALUES = {
+    "gathers": lambda grad, x, rows, columns: (grad[rows] * x[columns]).sum(1),
+    "flattened": lambda grad, x, rows, columns: grad.mm(x.t()).view(-1)[rows * len(x) + columns],
+    "picked": lambda grad, x, rows, columns: (grad @ x.t())[rows, columns],
+    "from the end": lambda grad, x, rows, columns: (grad @ x.t())[rows - len(grad), columns],
+    "edited": lambda grad, x, rows, columns: (grad @ x.t()).mul_(2).flatten()[rows] / 2,
+}
+
+
+@pytest.mark.parametrize("name", GRADIENTS_OF_VALUES)
+def test_a_function_that_learns_its_values(name, monkeypatch):
+    class Times(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, ids, values, x):
+            matrix = torch.sparse_coo_tensor(ids, values, (NUM_V, NUM_V), check_invariants=False)
+            ctx.save_for_backward(ids, matrix, x)
+            return matrix @ x
+
+        @staticmethod
+        def backward(ctx, grad):
+            ids, matrix, x = ctx.saved_tensors
+            return None, GRADIENTS_OF_VALUES[name](grad, x, *ids), matrix.t() @ grad
+
+    def body(m, x):
+        return Times.apply(torch.stack([m.vertex, m.edge]), m.learned[:, 0].exp(), x[:, :2] * 1)
+
+    made, module = [], dots if name == "gathers" else functions
+    monkeypatch.setattr(module, "dots", lambda *args: made.append(args) or sparse.dots(*args))
+    assert SPARSE in captured(assert_same(Program(body)))
+    assert len(made) == (0 if name in ("from the end", "edited") else 3)
 
 
 class WithoutContext(SparseMM):

@@ -14,6 +14,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from rhgnn._capture import indices
 from support.capturing import COUNT, NUM_E, NUM_V, WIDTH, Program, assert_same, features, layout
 
 pytestmark = [pytest.mark.usefixtures("at_any_size"), pytest.mark.filterwarnings("ignore")]
@@ -98,7 +99,7 @@ def _hook(m, tensor):
 
 
 def _layer_norm(m, x):
-    m.most_derivatives = 2  # torch's third derivative of it is wrong
+    m.most_derivatives = min(m.most_derivatives, 2)  # torch's third derivative of it is wrong
     return F.layer_norm(x, [2 * WIDTH])
 
 
@@ -137,7 +138,9 @@ def _operation(draw, m, pools, ends, hooked):
         *[lambda: _hook(m, b), lambda: _retain(m, b), lambda: hooked.append(b)] * 2,
         lambda: ends[size].copy_(ends[size].roll(1)) is None,
         lambda: a.clone(), lambda: torch.cat(a.chunk(2, 1)[::-1], 1),
-        lambda: a * (column > 1), lambda: a.contiguous(),
+        lambda: a * (column > 1), lambda: a.contiguous(), lambda: a.t().t(),
+        lambda: a * F.bilinear(a, b, m.square.weight[None], m.row[:1]).tanh(),
+        lambda: a * m.square.weight[:1].mm(b.t()).t().tanh(),
     ]  # fmt: skip
     if rows == COUNT:
         own = [
@@ -177,7 +180,24 @@ def _operation(draw, m, pools, ends, hooked):
         def on_the_right():
             return (a.t() @ (incidence if rows == NUM_V else incidence.t())).t()
 
-        own = [*[lambda: a[ends[rows]], two_uses] * 4, product, on_the_right, table, batch]
+        def from_the_left():
+            columns = torch.cat([a[ends[rows]], a[ends[NUM_E]]], 1).t()
+            scores = draw([m.pair.weight, m.pair.weight.detach()]) @ columns
+            draw([lambda: None, lambda: hooked.append(columns), lambda: _hook(m, columns)])()
+            return scores.t().contiguous()
+
+        def learned_product():
+            values = m.learned[:, 0] * 1
+            matrix = m.incidence(values)
+            draw([lambda: None, lambda: values.mul_(2), lambda: ends[NUM_V].add_(0)])()
+            m.most_derivatives = 1  # torch has no second derivative by a sparse matrix's values
+            return (matrix.coalesce() if draw([0, 1]) else matrix) @ a[:NUM_E]
+
+        own = [
+            *[lambda: a[ends[rows]], two_uses] * 4, product, on_the_right, table, batch,
+            lambda: a[draw([ends[rows].tolist(), ends[rows].numpy().copy()]), :],
+            from_the_left, learned_product,
+        ]  # fmt: skip
     return draw(draw([common, own]))()
 
 
@@ -253,7 +273,9 @@ def is_valid(seed):
 
 
 @pytest.mark.parametrize("first", range(0, int(os.environ.get("RHGNN_PROGRAMS", 400)), 50))
-def test_random_programs(first):
+def test_random_programs(first, monkeypatch):
+    if first % 100:
+        monkeypatch.setattr(indices, "is_reused", lambda *_: False)  # as if new at every step
     seeds = filter(is_valid, itertools.count(1000 * first))
     for seed in itertools.islice(seeds, 50):
         try:

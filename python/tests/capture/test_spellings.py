@@ -12,6 +12,7 @@ from torch_geometric import utils
 
 import rhgnn
 from benchmarks.programs import load_programs
+from rhgnn._capture import keys
 from support.capturing import (
     COUNT,
     NUM_E,
@@ -51,6 +52,9 @@ GATHERS = {
     "transposed": lambda x, i: x.t().contiguous().t()[i],
     "numpy": lambda x, i: x[torch.from_numpy(i.numpy().copy())],
     "array": lambda x, i: x[i.numpy().copy()],
+    "array and slice": lambda x, i: x[i.int().numpy().copy(), :],
+    "list": lambda x, i: x[i.tolist()],
+    "list of NumPy's integers": lambda x, i: x[list(i.numpy()), ...],
     "take_along_dim": lambda x, i: x.take_along_dim(i[:, None], 0),
     "repeat_interleave": lambda x, i: x.repeat_interleave(i.bincount(minlength=NUM_V), dim=0),
 }
@@ -134,6 +138,18 @@ MESSAGES = {
         x.view(NUM_V, 2, -1)[m.vertex]
         * (x.view(NUM_V, 2, -1)[m.vertex] * x[:NUM_E].view(NUM_E, 2, -1)[m.edge]).sum(-1, True)
     ),
+    "from the left": lambda m, x: x[m.vertex] * m.pair.weight[:1].mm(_pair(m, x).t()).t(),
+    "heads from the left": lambda m, x: (
+        x.view(NUM_V, 2, -1)[m.vertex] * (m.square.weight[:2] @ x[m.vertex].T).t()[..., None]
+    ),
+    "transposed twice": lambda m, x: x[m.vertex].transpose(0, 1).permute(1, 0),
+    "bilinear": lambda m, x: (
+        x[m.vertex] * F.bilinear(x[m.vertex], x.cos()[m.edge], m.square.weight[None], m.row[:1])
+    ),
+    "bilinear heads": lambda m, x: (
+        x.view(NUM_V, 2, -1)[m.vertex]
+        * torch.bilinear(x[m.vertex], x[:, :4][m.edge], m.square.weight.view(2, -1, 4))[..., None]
+    ),
     "slices": lambda m, x: x[m.vertex][:, 1:6][..., None, ::2].squeeze(1),
     "norm": lambda m, x: F.layer_norm(x[m.vertex], (WIDTH,), m.row).softmax(-1),
     "no-ops": lambda m, x: F.dropout(x[m.vertex].double().contiguous().to(x), 0.5, False),
@@ -186,6 +202,73 @@ def test_other_layouts(body):
     report = assert_same(Program(body))
     assert any(name.startswith("gather and scatter") for name in captured(report))
     assert "gathered rows" not in {entry.operation for entry in report.entries}
+
+
+KEYS = {
+    "negative": lambda i: (i - NUM_V).tolist(),
+    "a mask": lambda i: [True] * NUM_V,
+    "a long mask": lambda i: (None, ..., np.arange(WIDTH) > 2),
+    "a bool among them": lambda i: [*i.tolist(), True],
+    "a table": lambda i: i.view(-1, 5).numpy(),
+    "nested": lambda i: i.view(-1, 2).tolist(),
+    "two lists": lambda i: (i.tolist(), (i % WIDTH).tolist()),
+    "every other": lambda i: i.numpy()[::2],
+}
+
+
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+def test_other_keys_mean_what_they_do_to_torch(key):
+    assert_same(Program(lambda m, x: x[key(m.vertex)]))
+
+
+def test_long_keys_are_converted_before_torch_reads_them(monkeypatch):
+    monkeypatch.setattr(keys, "_SLOW", 1)
+    program, usual = (
+        Program(lambda m, x: to_edges(m, x[m.vertex.tolist()])),
+        torch.Tensor.__getitem__,
+    )
+    try:
+        assert FUSED in captured(assert_same(program))
+        assert "__getitem__" in vars(torch.Tensor) and torch.Tensor.__getitem__ is usual
+        with pytest.raises(IndexError, match="out of bounds"):
+            rhgnn.accelerate(Program(lambda _, x: x[[NUM_V] * COUNT]))(features())
+        compiled = torch.compile(
+            lambda x: x[[1, 0]] + x.__getitem__(2), backend="eager", fullgraph=True
+        )
+        assert torch.equal(compiled(x := features()), x[:2].flip(0) + x[2])
+    finally:
+        del torch.Tensor.__getitem__
+
+
+def test_a_bilinear_map_of_any_rows():
+    program = Program(lambda m, x: m.score(x, x[:, :3].sin()))
+    program.score = torch.nn.Bilinear(WIDTH, 3, 5).double()
+    assert "bilinear map" in captured(assert_same(program))
+
+
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_the_entries_of_a_dense_matrix(as_tuple):
+    def body(m, x):
+        found = m.adjacency.nonzero(as_tuple=as_tuple)
+        return [each.double() for each in found] if as_tuple else found.double()
+
+    def edit(m):
+        m.adjacency.numpy()[int(m.adjacency.sum()) % 50, 3] += 1
+
+    program = Program(body)
+    program.adjacency = (torch.rand(50, 40) < 0.05).double()
+    report = assert_same(program, steps=4, between=edit)
+    assert "search for the entries of a matrix" in captured(report)
+
+
+def test_products_of_two_activations():
+    def body(m, x):
+        members = to_edges(m, x[m.vertex]).tanh()
+        soft = x @ members.t()
+        return soft @ (soft.T @ x)
+
+    report = assert_same(Program(body))
+    assert sum(e.calls for e in report.entries if e.operation == "projection") >= 9
 
 
 @pytest.mark.parametrize("offset", [0, 1000])
@@ -249,6 +332,10 @@ PRODUCTS = {
         m.incidence().to_dense().mm(x[:NUM_E]) * m.incidence().to_dense().sum(1, keepdim=True)
     ),
     "attention": lambda m, x: torch.sparse.mm(m.incidence(m.learned[:, 0]), x[:NUM_E]),
+    "learned": lambda m, x: m.incidence(m.learned[:, 0].exp()) @ x[:NUM_E],
+    "learned and coalesced": lambda m, x: torch.spmm(
+        m.incidence(m.learned[:, 0].exp()).coalesce(), x[:NUM_E]
+    ),
 }
 
 

@@ -10,6 +10,7 @@ import torch
 
 import rhgnn
 from rhgnn._capture import indices
+from rhgnn._capture.session import Habits
 from support.capturing import (
     COUNT,
     NUM_E,
@@ -71,10 +72,11 @@ def test_captured_programs_match_the_cpu(place, capturing, body):
 
 
 def test_a_new_index_at_an_old_address_has_not_recurred(place):
+    habits = Habits()
     for number in range(3):
         index = place.put(torch.arange(COUNT) + number)
-        assert not indices.is_reused(types.SimpleNamespace(number=number), index)
-    assert indices.is_reused(types.SimpleNamespace(number=3), index)
+        assert not indices.is_reused(types.SimpleNamespace(number=number, habits=habits), index)
+    assert indices.is_reused(types.SimpleNamespace(number=3, habits=habits), index)
 
 
 @pytest.mark.filterwarnings("ignore:.*beta")

@@ -6,6 +6,7 @@ import torch_geometric.nn as pyg
 
 import rhgnn
 from rhgnn._native.graph import Graph
+from rhgnn._sparse import cache
 from rhgnn.nn import HypergraphConv
 from support.oracles import assert_close, incidence_matrix, power, random_edges
 from support.peers import (
@@ -170,3 +171,18 @@ def test_bad_input(index, weight, attr, cause):
     given = [None if item is None else torch.tensor(item) for item in (index, weight, attr)]
     with pytest.raises(ValueError, match=cause):
         HypergraphConv(1, 1, True)(column([1, 3]), *given)
+
+
+def test_an_index_is_kept_only_once_it_comes_again():
+    rhgnn.empty_cache()
+    layer, x = rhgnn.nn.HypergraphConv(5, 3).double(), torch.randn(30, 5).double()
+    for seed in (1, 2, 3, 3):
+        assert not cache._live()
+        index = torch.randint(25, (2, 90), generator=torch.Generator().manual_seed(seed))
+        H = torch.zeros(30, 25).double().index_put_((*index,), x.new_ones(()), accumulate=True)
+        means = (H / H.sum(1, True).clamp_min(1)) @ (H / H.sum(0).clamp_min(1)).t()
+        results = layer(x, index), means @ layer.lin(x) + layer.bias
+        torch.testing.assert_close(*results)
+        grads = (torch.autograd.grad(y.sin().sum(), layer.lin.weight) for y in results)
+        torch.testing.assert_close(*grads)
+    assert cache._live()

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 import rhgnn
+from rhgnn._sparse import cache
 from rhgnn._sparse.pairs import pairs_of
 from support.oracles import scattered, with_gradients
 from support.pairs import (
@@ -150,3 +151,18 @@ def test_a_sparse_gradient():
     for make in (lambda: rhgnn.aggregate(x, *ids, 9), lambda: layer(x, ids)):
         rows = (torch.nn.functional.embedding(ids[0], make(), sparse=s) for s in (True, False))
         assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in rows))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_pairs_are_sorted_and_kept_only_once_they_come_again(reduce):
+    rhgnn.empty_cache()
+    x, weight = torch.randn(30, 2, 9).double(), torch.randn(200, 2).double()
+    for seed in (1, 2, 3, 3):
+        assert not cache._live()
+        ends = pairs(seed, 30, 20, 200)
+        expected, found = (
+            with_gradients(lambda x, w, f=f, ends=ends: f(x, *ends, 20, reduce, w), x, weight)
+            for f in (scattered, rhgnn.aggregate)
+        )
+        assert_close(found, expected)
+    assert cache._live()

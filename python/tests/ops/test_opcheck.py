@@ -40,6 +40,8 @@ def samples(graph):
             (rand(n, 6), rand(k, 2), True, False, True, *graph),
             (rand(m, 3), None, False, True, False, *graph),
         ],
+        "listed_sum": [(rand(n, 6), rand(3, 2), rows, rows.flip(0), 7)],
+        "listed_dots": [(rand(n, 6), rand(7, 6), rows, rows.flip(0), 2)],
         "totals": [(rand(k, 2), True, *graph)],
         "pair_dots": [(rand(n, 6), rand(m, 6), None, False, 2, *graph)],
         "segment_softmax": [(rand(k, 2), False, *graph)],

@@ -17,7 +17,7 @@ NUM_V, NUM_E, COUNT, WIDTH = 23, 11, 90, 8
 def at_any_size(monkeypatch):
     """Captures what is really too small to gain, so that tests can be small."""
     monkeypatch.setattr(indices, "SMALLEST", 1)
-    monkeypatch.setattr(indices, "_PAYS_AT_ONCE", 1)
+    monkeypatch.setattr(indices, "PAYS_AT_ONCE", 1)
     monkeypatch.setattr(dense, "_LEAST_WORK", 1)
     monkeypatch.setattr(matrices, "FEWEST_STORED", 1)
     monkeypatch.setattr(densified, "FEWEST", 1)

@@ -23,6 +23,14 @@ def _heads(weights: Tensor | None) -> int:
     return 1 if weights is None else weights.shape[1]
 
 
+def _over_pairs(
+    is_sum: bool, source: Tensor, target: Tensor, x: Tensor, y: Tensor, by_pair: Tensor | None
+) -> None:
+    sizes = source.shape[0], x.shape[0], y.shape[0], _heads(by_pair), x.shape[1]
+    pointers = map(address, (source, target, x, y, by_pair))
+    library().call("over_pairs", torch.get_num_threads(), is_float64(x), is_sum, *sizes, *pointers)
+
+
 def _may_hide_nan(chosen: Chosen | None, *factors: Tensor | None) -> bool:
     """Go skips what is not chosen, which equals multiplying it by 0 only if it is finite."""
     if chosen is None or not chosen.strict:
@@ -101,6 +109,20 @@ class Cpu:
         hop = to_edges, _heads(weights), x.shape[1], *map(address, (x, out, weights, chosen))
         _call("segment_max", x, structure, *hop, sign, only_first)
         return out, chosen
+
+    def listed_sum(
+        self, x: Tensor, weights: Tensor | None, source: Tensor, target: Tensor, rows: int
+    ) -> Tensor:
+        out = buffers.empty(x, rows, x.shape[1])
+        _over_pairs(True, source, target, x, out, weights)
+        return out
+
+    def listed_dots(
+        self, senders: Tensor, receivers: Tensor, source: Tensor, target: Tensor, heads: int
+    ) -> Tensor:
+        out = buffers.empty(senders, source.shape[0], heads)
+        _over_pairs(False, source, target, senders, receivers, out)
+        return out
 
     def totals(self, x: Tensor, structure: Incidences, to_edges: bool) -> Tensor:
         out = buffers.empty(x, structure.size(to_edges), x.shape[1])

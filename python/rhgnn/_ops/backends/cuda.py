@@ -71,6 +71,8 @@ class Cuda:
     # These are left to torch, as they are plain copies and gathers.
     ends = staticmethod(TORCH.ends)
     resident = staticmethod(TORCH.resident)
+    listed_sum = staticmethod(TORCH.listed_sum)
+    listed_dots = staticmethod(TORCH.listed_dots)
     spread = staticmethod(TORCH.spread)
 
     def __init__(self, device: torch.device, driver: str) -> None:

@@ -107,6 +107,14 @@ class Backend(Protocol):
         largest: bool, only_first: bool, to_edges: bool,
     ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 
+    def listed_sum(
+        self, x: Tensor, weights: Tensor | None, source: Tensor, target: Tensor, rows: int
+    ) -> Tensor: ...
+
+    def listed_dots(
+        self, senders: Tensor, receivers: Tensor, source: Tensor, target: Tensor, heads: int
+    ) -> Tensor: ...
+
     def totals(self, x: Tensor, structure: Incidences, to_edges: bool) -> Tensor: ...
 
     def spread(self, x: Tensor, structure: Incidences, to_edges: bool) -> Tensor: ...

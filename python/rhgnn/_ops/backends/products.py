@@ -1,5 +1,7 @@
 """Products with a weight on the CPU: by Go's kernels, which skip zeros, or else by torch's."""
 
+import functools
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +14,8 @@ from .compressed import Features, features_of, read
 
 # Each thread sums a copy of the weight's gradient, which must stay in its cache.
 _LARGEST_WEIGHT = 1 << 18
+# Where BLAS is slow, larger copies pay too, if each has so many rows and all so many elements.
+_ROWS_PER_COPY, _ALL_COPIES = 128, 1 << 24
 
 
 def suits_go(weight_elements: int) -> bool:
@@ -19,9 +23,27 @@ def suits_go(weight_elements: int) -> bool:
     return 0 < weight_elements <= _LARGEST_WEIGHT and library().kernels != "go"
 
 
+def is_quicker(rows: int, weight_elements: int) -> bool:
+    """Whether Go multiplies so many dense rows by so large a weight faster than BLAS does."""
+    if suits_go(weight_elements):
+        return True
+    threads = torch.get_num_threads()
+    fits = rows >= _ROWS_PER_COPY * threads and 0 < weight_elements * threads <= _ALL_COPIES
+    return fits and library().kernels == "avx512" and _blas_has_short_vectors()
+
+
+@functools.cache
+def _blas_has_short_vectors() -> bool:
+    """MKL does not use AVX-512 on AMD's processors, and so may take twice as long as Go."""
+    info = Path("/proc/cpuinfo")
+    return (
+        torch.backends.mkl.is_available() and info.exists() and "AuthenticAMD" in info.read_text()
+    )
+
+
 def _is_for_go(x: Tensor, weight_elements: int) -> bool:
     has_kernels = x.dtype in (torch.float32, torch.float64) and x.layout == torch.strided
-    return has_kernels and x.is_contiguous() and len(x) > 0 and suits_go(weight_elements)
+    return has_kernels and x.is_contiguous() and len(x) > 0 and is_quicker(len(x), weight_elements)
 
 
 def _call(

@@ -76,6 +76,8 @@ class Torch:
     segment_sum = staticmethod(torch_segments.segment_sum)
     segment_max = staticmethod(torch_segments.segment_max)
     pair_dots = staticmethod(torch_segments.pair_dots)
+    listed_sum = staticmethod(torch_segments.listed_sum)
+    listed_dots = staticmethod(torch_segments.listed_dots)
     totals = staticmethod(torch_segments.totals)
     spread = staticmethod(torch_segments.spread)
     pair_scores = staticmethod(torch_segments.pair_scores)

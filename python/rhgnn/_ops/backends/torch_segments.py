@@ -112,6 +112,20 @@ def segment_max(
     return out, chosen
 
 
+def listed_sum(
+    x: Tensor, weights: Tensor | None, source: Tensor, target: Tensor, rows: int
+) -> Tensor:
+    pairs = Incidences.sorted_on_device(source, target, len(x), rows)
+    return segment_sum(x, pairs, weights, None, True)
+
+
+def listed_dots(
+    senders: Tensor, receivers: Tensor, source: Tensor, target: Tensor, heads: int
+) -> Tensor:
+    terms = _rows(senders, source) * _rows(receivers, target)
+    return terms.unflatten(1, (heads, terms.shape[1] // heads)).sum(2)
+
+
 def totals(x: Tensor, structure: Incidences, to_edges: bool) -> Tensor:
     offsets, _, places, *_ = structure.segments(to_edges, x.device)
     return csr_product(detached_wide(x), offsets, places).to(x.dtype)
