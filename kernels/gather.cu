@@ -40,29 +40,31 @@ INLINE Quad fetch_row(u32 format, Column from, u32 row) {
     return fetch(format, row_address(from.first, row, from.stride), 0, from.count);
 }
 
-INLINE u32 fetch_mask(Column from, u32 row) {
-    return *(const u16 *)row_address(from.mask, row, from.mask_stride);
+// A row's four bits, at the given place among a batch's.
+INLINE u32 mask_nibble(Column from, u32 row, int place) {
+    if (!from.masked) return 0;
+    return (*(const u16 *)row_address(from.mask, row, from.mask_stride) >> from.shift & 15) << 4 * place;
 }
 
-INLINE Quad passed(Column from, u32 word, Quad x) {
-    UNROLL for (int i = 0; i < 4; i++) x.at[i] = word >> from.shift >> i & 1 ? x.at[i] : 0;
+INLINE Quad passed(u32 format, Column from, u32 bits, int place, Quad x) {
+    if (!from.masked) return widen(format, x);
+    UNROLL for (int i = 0; i < 4; i++) x.at[i] = bits >> (4 * place + i) & 1 ? x.at[i] : 0;
     return x;
 }
 
 // Adds the first `count` entries, with all their loads in flight at once. `most` is a constant.
 INLINE Quad add_batch(u32 format, Quad sum, Column from, const Entry *entry, int most, int count) {
     Quad term[BATCH];
-    u32 word[BATCH];
+    u32 bits = 0;
     UNROLL for (int i = 0; i < most; i++) {
-        term[i] = zeros(), word[i] = 0;
+        term[i] = zeros();
         if (i >= count) continue;
         term[i] = fetch_row(format, from, entry[i].source);
-        if (from.masked) word[i] = fetch_mask(from, entry[i].source);
+        bits |= mask_nibble(from, entry[i].source, i);
     }
+    if (from.masked) bits ^= after_loads(term, most, from.stride) * 0xFFFF;
     UNROLL for (int i = 0; i < most; i++) {
-        if (i >= count) continue;
-        const Quad x = widen(format, term[i]);
-        sum = add(sum, __uint_as_float(entry[i].value), from.masked ? passed(from, word[i], x) : x);
+        if (i < count) sum = add(sum, __uint_as_float(entry[i].value), passed(format, from, bits, i, term[i]));
     }
     return sum;
 }
@@ -154,27 +156,36 @@ INLINE void sum_rows(u32 format, int by_warp, int masked, Gather a, Quad *cache,
     }
 }
 
-// Loads the rows of the first `count` steps, all in flight at once. Steps past those are read but not
+// Loads the rows that the first `count` steps read in device memory. Steps past those are read but not
 // used, so the table ends with some to spare.
-INLINE void load_steps(u32 format, int masked, Gather a, const Quad *cache, const Step *steps, u32 count,
-                       Quad *term) {
+//
+// A load waits for any earlier one into its registers, even if it is itself not made. So each memory
+// has its own loop, within which all loads are in flight at once.
+INLINE void load_steps(u32 format, int masked, Gather a, const Step *steps, u32 count, Quad *term) {
     const Place p = locate(a.stage.lanes, a.width);
-    const Column in = input_of(format, masked, a, p), scratch = scratch_of(a, p);
     Step step[BATCH];
-    u32 word[BATCH];
-    UNROLL for (u32 i = 0; i < BATCH; i++) step[i] = steps[i];
+    u32 memories = 0;
+    UNROLL for (u32 i = 0; i < BATCH; i++) step[i] = steps[i], term[i] = zeros();
     UNROLL for (u32 i = 0; i < BATCH; i++) {
         if (i >= count) step[i].memory = NOWHERE;
-        const u32 source = step[i].source, memory = step[i].memory;
-        term[i] = zeros(), word[i] = 0xFFFF;
-        if (memory == IN_INPUT) term[i] = fetch_row(format, in, source);
-        if (memory == IN_INPUT && masked) word[i] = fetch_mask(in, source);
-        if (memory == IN_SCRATCH) term[i] = fetch_row(F32 | WHOLE, scratch, source);
-        if (memory == IN_SHARED) term[i] = cache[source * a.stage.lanes + p.lane];
+        memories |= 1 << step[i].memory;
     }
-    UNROLL for (u32 i = 0; i < BATCH; i++) {
-        if (step[i].memory == IN_INPUT) term[i] = widen(format, term[i]);
-        if (masked) term[i] = passed(in, word[i], term[i]);
+    if (memories >> IN_INPUT & 1) {
+        const Column in = input_of(format, masked, a, p);
+        u32 bits = 0;
+        UNROLL for (u32 i = 0; i < BATCH; i++) {
+            // Any other step reads row 0, so that no load has a condition. Its term is not used.
+            const u32 source = step[i].memory == IN_INPUT ? step[i].source : 0;
+            term[i] = fetch_row(format, in, source);
+            bits |= mask_nibble(in, source, i);
+        }
+        UNROLL for (u32 i = 0; i < BATCH; i++) term[i] = passed(format, in, bits, i, term[i]);
+    }
+    if (memories >> IN_SCRATCH & 1) {
+        const Column scratch = scratch_of(a, p);
+        UNROLL for (u32 i = 0; i < BATCH; i++) {
+            if (step[i].memory == IN_SCRATCH) term[i] = fetch_row(F32 | WHOLE, scratch, step[i].source);
+        }
     }
 }
 
@@ -186,11 +197,12 @@ INLINE void sum_run(u32 format, int masked, Gather a, Quad *cache, u32 phase) {
     Quad sum = zeros();
     ROLLED for (u32 k = s.runs[run], end = s.runs[run + 1]; k < end;) {
         Quad term[BATCH];
-        load_steps(format, masked, a, cache, s.steps + k, end - k, term);
+        load_steps(format, masked, a, s.steps + k, end - k, term);
         // The terms move up, so that there is one copy of the epilogue. The steps come from the cache.
         ROLLED for (const u32 stop = end - k < BATCH ? end : k + BATCH; k < stop; k++) {
             const Step step = s.steps[k];
-            sum = add(sum, __uint_as_float(step.value), term[0]);
+            if (step.memory == IN_SHARED) term[0] = cache[step.source * s.lanes + locate(s.lanes, a.width).lane];
+            if (step.memory != NOWHERE) sum = add(sum, __uint_as_float(step.value), term[0]);
             UNROLL for (int i = 1; i < BATCH; i++) term[i - 1] = term[i];
             if (step.target == GOES_ON) continue;
             put(format, a, cache, s.lanes, step.target, sum, step.memory == NOWHERE);

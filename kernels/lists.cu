@@ -2,7 +2,7 @@
 //
 //     out[r] = after[r] * sum(weight(k) * in[entries[k]] for k in offsets[r]:offsets[r + 1])
 //
-// A weight is values[places[k]] if there are values, and otherwise before[entries[k]]. Sums are made
+// A weight is either values[places[k]] or before[entries[k]], or 1 with neither. Sums are made
 // in float32, in a fixed order.
 #include "epilogue.h"
 #include "spans.h"
@@ -37,20 +37,29 @@ INLINE Quad sum_list(u32 format, Lists a, u32 begin, u32 end) {
     ROLLED for (u32 k = begin; p.count > 0 && k < end; k += BATCH) {
         Quad term[BATCH];
         float weight[BATCH];
-        u32 source[BATCH];
+        u32 source[BATCH], key[BATCH];
         // Past the row's end, its last entry is read again and not added.
         UNROLL for (u32 i = 0; i < BATCH; i++) {
-            const u32 at = k + i < end ? k + i : end - 1;
-            source[i] = a.entries ? a.entries[at] : at;
-            if (a.values) weight[i] = __uint_as_float(a.split.places[at]);
+            source[i] = key[i] = k + i < end ? k + i : end - 1, weight[i] = 1;
         }
-        UNROLL for (u32 i = 0; i < BATCH; i++) {
-            weight[i] = a.values ? a.values[__float_as_uint(weight[i])] : scale_of(a.before, source[i]);
-            if (a.in_rank) source[i] = a.in_rank[source[i]];
+        // Each test is outside its loop, so that the loop's loads are in flight at once.
+        if (a.entries) UNROLL for (u32 i = 0; i < BATCH; i++) source[i] = a.entries[source[i]];
+        if (a.values) {
+            UNROLL for (u32 i = 0; i < BATCH; i++) key[i] = a.split.places[key[i]];
+            UNROLL for (u32 i = 0; i < BATCH; i++) weight[i] = a.values[key[i]];
+        } else if (a.before.chosen) {
+            const u32 first = __ffs(a.before.chosen) - 1;
+            UNROLL for (u32 i = 0; i < BATCH; i++) weight[i] = a.before.parts[source[i]].at[first];
+            // Only a hop from the hyperedges has a scale of several parts.
+            if (a.before.chosen >> first > 1) {
+                UNROLL for (u32 i = 0; i < BATCH; i++) weight[i] = scale_of(a.before, source[i]);
+            }
         }
+        if (a.in_rank) UNROLL for (u32 i = 0; i < BATCH; i++) source[i] = a.in_rank[source[i]];
         UNROLL for (u32 i = 0; i < BATCH; i++) {
             term[i] = fetch(format, a.in, (u64)source[i] * a.width + p.column, p.count);
         }
+        weight[0] = __uint_as_float(__float_as_uint(weight[0]) | after_loads(term, BATCH, a.width));
         UNROLL for (u32 i = 0; i < BATCH; i++) {
             if (k + i < end) sum = add(sum, weight[i], widen(format, term[i]));
         }

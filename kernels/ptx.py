@@ -11,8 +11,9 @@ from pathlib import Path
 KERNELS = Path(__file__).resolve().parent
 PTX = KERNELS / "rhgnn.ptx"
 ARCHITECTURES = (70, 75, 80, 86, 89, 90)
-# On the last of those, so that five blocks fit on a multiprocessor.
-REGISTERS = 48
+# On the last of those, so that five blocks fit on a multiprocessor. Kernels that read a mask, or
+# either of the half types, may leave room for only four.
+REGISTERS, MORE_REGISTERS = 48, 64
 
 
 def compiled(tools: Path) -> str:
@@ -48,8 +49,10 @@ def assemble(tools: Path, architecture: int) -> None:
     if done.returncode or not local or any(map(int, local)):
         sys.exit(f"{report}sm_{architecture}: ptxas failed, or a kernel uses local memory")
     registers = [int(count) for count in re.findall(r"Used (\d+) registers", report)]
-    if architecture == ARCHITECTURES[-1] and max(registers) > REGISTERS:
-        sys.exit(f"{report}sm_{architecture}: a kernel takes over {REGISTERS} registers")
+    for name, count in zip(re.findall(r"entry function '(\w+)'", report), registers, strict=True):
+        most = MORE_REGISTERS if re.search("masked|halves", name) else REGISTERS
+        if architecture == ARCHITECTURES[-1] and count > most:
+            sys.exit(f"{report}sm_{architecture}: {name} takes over {most} registers")
     print(f"sm_{architecture}: {len(registers)} kernels, no spills, {max(registers)} registers")
 
 

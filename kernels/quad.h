@@ -44,6 +44,14 @@ INLINE Quad add(Quad sum, float weight, Quad x) {
     return sum;
 }
 
+// 0, but only once all of a batch's loads have arrived. To save registers the assembler may otherwise
+// add each before it asks for the next. It cannot know that `size` is under 2^31.
+INLINE u32 after_loads(const Quad *term, int count, u32 size) {
+    u32 zero = size >> 31;
+    UNROLL for (int i = 0; i < count; i++) zero &= __float_as_uint(term[i].at[0]);
+    return zero;
+}
+
 // Reads a quad's bits. `widen` is a step of its own so that several loads can be in flight.
 INLINE Quad fetch(u32 format, const void *matrix, u64 at, int count) {
     Quad q = zeros();

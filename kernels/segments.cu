@@ -72,8 +72,7 @@ INLINE Quad joined(int how, float sign, Quad so_far, Quad next) {
 // The bits of a lane's columns of a sender's row. A single score is its own largest, with a sum of 1.
 INLINE Quad fetch_sender(int how, Segments a, Place p, u32 sender) {
     const u64 at = (u64)sender * a.width + p.column;
-    if (how != NORM) return fetch(a.format, a.in, at, p.count);
-    if (a.split.joins) return fetch(a.format & WHOLE, a.in, at, p.count);
+    if (how != NORM || a.split.joins) return fetch(a.format, a.in, at, p.count);
     const float *scores = (const float *)a.in + at / 2;
     const Quad norms = {{scores[0], 1, p.count > 2 ? scores[1] : 0, 1}};
     return norms;
@@ -129,7 +128,9 @@ INLINE void write_result(int how, Segments a, u32 row, u32 slot, Quad result) {
     else store(how == SUM ? a.out_format : floats, a.out, (u64)row * a.width + p.column, p.count, result);
 }
 
-INLINE void reduce_rows(int how, Segments a) {
+// Unless it takes `halves`, the compiler knows the type, and the loops have no branches on it.
+INLINE void reduce_rows(int how, int halves, Segments a) {
+    if (!halves) a.format &= WHOLE;
     // A quad for each thread, and then each group's work.
     SHARED(Quad, slices);
     Work *works = (Work *)(slices + THREADS);
@@ -161,10 +162,13 @@ INLINE void reduce_rows(int how, Segments a) {
     }
 }
 
-KERNEL(segment_sum, Segments) { reduce_rows(SUM, a); }
-KERNEL(segment_max, Segments) { reduce_rows(EXTREME, a); }
-KERNEL(segment_first, Segments) { reduce_rows(FIRST, a); }
-KERNEL(segment_norms, Segments) { reduce_rows(NORM, a); }
+KERNEL(segment_sum, Segments) { reduce_rows(SUM, 0, a); }
+KERNEL(segment_max, Segments) { reduce_rows(EXTREME, 0, a); }
+KERNEL(segment_first, Segments) { reduce_rows(FIRST, 0, a); }
+KERNEL(segment_norms, Segments) { reduce_rows(NORM, 0, a); }
+KERNEL(segment_sum_halves, Segments) { reduce_rows(SUM, 1, a); }
+KERNEL(segment_max_halves, Segments) { reduce_rows(EXTREME, 1, a); }
+KERNEL(segment_first_halves, Segments) { reduce_rows(FIRST, 1, a); }
 
 typedef struct {
     const u32 *sender, *receiver;  // of each place

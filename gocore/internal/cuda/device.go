@@ -46,6 +46,9 @@ const (
 	kernelSegmentMax
 	kernelSegmentFirst
 	kernelSegmentNorms
+	kernelSegmentSumHalves
+	kernelSegmentMaxHalves
+	kernelSegmentFirstHalves
 	kernelChoose
 	kernelCompare
 	kernelCompareNonzeros
@@ -68,7 +71,8 @@ const (
 
 var kernelNames = [...]string{
 	"move_rows",
-	"activate", "gate", "dots", "score", "shares", "segment_sum", "segment_max", "segment_first", "segment_norms", "choose", "compare",
+	"activate", "gate", "dots", "score", "shares", "segment_sum", "segment_max", "segment_first", "segment_norms",
+	"segment_sum_halves", "segment_max_halves", "segment_first_halves", "choose", "compare",
 	"compare_nonzeros", "drop_entries", "redo_product",
 	"lists_f32", "lists_f16", "lists_bf16", "", "lists_f32_whole", "lists_f16_whole", "lists_bf16_whole", "",
 	"gather_f32_whole", "gather_f32_warp", "gather_f32_flat_whole", "gather_f32", "gather_f32_flat",

@@ -60,6 +60,10 @@ func (s Stream) reduce(k kernel, hop HopLists, x, out Matrix, h Heads, sign floa
 		if a.split = cut; cut.joins != 0 {
 			a.in, a.format = a.scratch, format&whole
 		}
+		k := k
+		if a.format&^whole != uint32(Float32) {
+			k += kernelSegmentSumHalves - kernelSegmentSum
+		}
 		return launch(s, k, blocks, tiles(x.Cols, lanes), shared, a)
 	})
 }

@@ -174,3 +174,34 @@ def test_each_stream_is_told_of_the_tables_and_gets_the_launches(kernels, monkey
             counts.append(len(held))
     assert counts[0] == counts[1] > 0
     assert set(used) == {side.cuda_stream if side else 8}
+
+
+@pytest.mark.parametrize("width", [8, 20, 132])
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("placement", PLACEMENTS[:3])
+def test_the_backward_map_applies_the_mask_unless_that_reads_more(
+    kernels, width, has_bias, placement, request, monkeypatch
+):
+    monkeypatch.setattr(placing, "place", lambda spec: placement)
+    count = int if ON_GPU else request.getfixturevalue("standin").standin_launches
+    torch.manual_seed(0)
+    edges = random_edges(0, N, 12, repeats=False)[0]
+    layer, x = rhgnn.nn.HGNNConv(4 * width, width, has_bias).to(DEVICE), torch.randn(N, 4 * width)
+    # It starts 4 bytes into its memory, where no kernel could read four columns at once.
+    grad, launches = torch.randn(N * width + 1).to(DEVICE)[1:].view(N, width), []
+    for most in (0, 1000):
+        usual, hg = kernels.tune("maskedReads", most), rhgnn.Hypergraph(N, edges, merge=False)
+        with rhgnn.config(strategy="shared"):
+            y, before = layer(x.to(DEVICE), hg), count()
+            found = torch.autograd.grad(y, layer.parameters(), grad)
+        launches.append(count() - before)
+        kernels.tune("maskedReads", usual)
+        expected = dense_layer(layer, x.double(), edges, y)
+        for pair in zip(
+            found,
+            torch.autograd.grad(expected, layer.parameters(), grad.cpu().double()),
+            strict=True,
+        ):
+            assert_close(*(each.cpu() for each in pair), 1e-4)
+    # The gate is then launched only for the bias.
+    assert ON_GPU or launches[0] - launches[1] == (not has_bias)

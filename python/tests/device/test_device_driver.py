@@ -27,7 +27,7 @@ from support.pretend import taking_the_cpu_for_a_device
 
 SEARCHED = maps.HGNN | 3 << maps.STRATEGY_SHIFT
 KERNELS = ["activate", "gate", "dots", "score", "shares", "choose", "drop_entries", "compare"]
-KERNELS += ["redo_product"]
+KERNELS += ["redo_product", *(f"segment_{how}_halves" for how in ("sum", "max", "first"))]
 KERNELS += ["compare_nonzeros", "segment_sum", "segment_max", "segment_first", "segment_norms"]
 KERNELS += [f"gather_masked_{form}" for form in ("whole", "warp", "flat_whole")]
 KERNELS += [
@@ -67,7 +67,7 @@ def test_the_check_notices_each_broken_kernel(standin, kernel, monkeypatch):
     # Memory that is used again could hold the right answer already.
     fresh = torch.Tensor.new_empty
     monkeypatch.setattr(torch.Tensor, "new_empty", lambda *a, **k: fresh(*a, **k).fill_(0))
-    dtype = {"_f16": torch.float16, "bf16": torch.bfloat16}
+    dtype = {"_f16": torch.float16, "bf16": torch.bfloat16, "halves": torch.float16}
     dtype = next((dtype[name] for name in dtype if name in kernel), torch.float32)
     monkeypatch.setattr(selfcheck, "_TOLERANCES", {dtype: selfcheck._TOLERANCES[dtype]})
     standin.standin_skip(kernel.encode())

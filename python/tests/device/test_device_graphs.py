@@ -23,11 +23,13 @@ from rhgnn._ops.activate import activate
 from rhgnn._ops.backends import choice
 from rhgnn._ops.backends.tables import DeviceTable
 from rhgnn.training import _graphed as graphed
+from rhgnn.training._features import selector
 from support.catalogue import WIDTH, features, hypergraph, make
 from support.devices import CPU, ON_GPU, needs_gpu, place, standin, standin_kernels
-from support.oracles import assert_close, scattered
+from support.emulated_device import Allocations, EmulatedDevice
+from support.oracles import assert_close, real_set, scattered
 from support.pairs import dense_softmax, pairs
-from support.pretend import taking_the_cpu_for_a_device
+from support.pretend import binding_under_modes, taking_the_cpu_for_a_device
 from support.replay import Recording, RecordingCuda
 
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -334,3 +336,21 @@ def test_a_graph_checks_a_dhg_matrix_that_its_warm_up_found_unedited(monkeypatch
     degrees._values().mul_(2)
     with pytest.raises(RuntimeError, match="edited after its capture"):
         has_edited_matrix(hg, ["D_v"])
+
+
+@pytest.mark.skipif(ON_GPU, reason="it counts what is allocated for the stand-in")
+def test_identity_features_of_a_large_set_train_in_a_graph(graphs, standin, monkeypatch):
+    """With -s it prints the peak. The launches are only queued, on a stream that nothing runs."""
+    data, counter = real_set("walmart"), EmulatedDevice()
+    monkeypatch.setattr(streams, "current", lambda device: 1000)
+    standin.standin_reset(0, 1)
+    hg = rhgnn.Hypergraph.from_csr(n := int(data["num_v"]), data["indptr"], data["indices"])
+    with binding_under_modes(), Allocations(counter):
+        x, net = selector(torch.arange(n), n), rhgnn.models.HGNN(n, 128, 11, num_layers=3)
+        optimiser = torch.optim.Adam(net.parameters())
+        gradients = graphed.Gradients(lambda: net(x, hg).sum(), net, x)
+        for _ in range(5):
+            gradients()
+            optimiser.step()
+    print(f"{counter.peak / 2**20:.0f} MiB, of which the recording never frees any")
+    assert gradients.is_graphed and 4 * 128 * n < counter.peak < 2 << 30
