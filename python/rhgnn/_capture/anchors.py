@@ -32,6 +32,10 @@ class Subgraph:
         self._leaves.append(tensor.detach().requires_grad_())
         return self._leaves[-1]
 
+    def adopt(self, outputs: list[Tensor], leaves: list[Tensor], inputs: list[Tensor]) -> None:
+        """Stands for a graph that exists already, and that others use too."""
+        self.outputs, self._leaves, self._inputs, self._is_shared = outputs, leaves, inputs, True
+
     def anchor(self, make: Callable[[], Any], inputs: Sequence[Tensor]) -> Any:
         """What ``make`` returns, with the gradient of the outputs that this subgraph will have."""
         return torch_internals.unprofiled(_Anchor.apply, self, make, *inputs)

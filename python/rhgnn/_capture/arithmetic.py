@@ -1,6 +1,5 @@
 """Gathered rows that are scaled, added up or put side by side."""
 
-import math
 from typing import Any
 
 import torch
@@ -39,9 +38,9 @@ def _is_safely_finite(weight: Tensor, divides: bool) -> bool:
         return not divides
     weight = weight.detach()
     if not divides:
-        return math.isfinite(weight.sum())
+        return bool(weight.sum().isfinite())
     least, most = weight.abs().aminmax()
-    return float(least) > 1e-18 and float(most) < 1e18
+    return bool((least > 1e-18) & (most < 1e18))
 
 
 def _weighted(term: Term, weight: Tensor) -> Term | None:

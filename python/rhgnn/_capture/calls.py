@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._native import torch_internals
+from .._native import torch_internals, tracing
 
 
 class Deferred:
@@ -75,7 +75,13 @@ class Context(NamedTuple):
 
     def __call__(self) -> contextlib.ExitStack:
         stack = contextlib.ExitStack()
-        stack.enter_context(torch_internals.without_torch_function())
+        is_traced = tracing.local.tracer is not None  # and then its mode is the only one to act
+        hidden = (
+            torch_internals.without_subclasses
+            if is_traced
+            else torch_internals.without_torch_function
+        )
+        stack.enter_context(hidden())
         if torch_internals.is_transformed():
             stack.enter_context(torch_internals.without_transforms())
         if torch.is_inference_mode_enabled() != self.inference:

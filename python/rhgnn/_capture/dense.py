@@ -1,6 +1,5 @@
 """What surrounds an aggregation: scalings, sums, ReLU and projections."""
 
-import math
 from typing import Any
 
 import torch
@@ -8,13 +7,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._core.projection import projected
+from .._native import tracing
 from .._native.torch_internals import is_weight
 from .._ops.backends.products import is_quicker
 from .._ops.project import project, weight_grad
 from . import indices
 from .calls import Call
 from .chains import Added, Hop, Rectified, Scaled
-from .densified import is_cpu_constant
+from .densified import is_cpu_constant, is_finite
 from .features import Compressed, is_mostly_zero
 from .gathers import Rows, as_source
 from .lazy import Node, form_of, real
@@ -73,7 +73,7 @@ def _scale(session: Session, input: Any, other: Any, rounding_mode: Any = None) 
         scale = 1 / scale if divides else scale
     else:
         scale = scale.reciprocal() if divides else scale.clone()
-        if not math.isfinite(scale.sum()):
+        if not is_finite(scale):
             return None  # it would meet the zeros of a row that receives nothing, and give NaN
     input = session.stable(as_source(input))
     call = Call(Tensor.div if divides else Tensor.mul, (input, session.stable(other)), {})
@@ -113,7 +113,7 @@ def _elu(session: Session, input: Any, alpha: Any = 1.0, inplace: Any = False) -
     return _Elu.apply(real(input))
 
 
-class _Elu(torch.autograd.Function):
+class _Elu(tracing.Function):
     """With t = tanh(x / 2), exp(x) - 1 = 2t / (1 - t), which loses no digits near 0."""
 
     @staticmethod

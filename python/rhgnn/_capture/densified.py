@@ -5,7 +5,6 @@ products with a diagonal, until they are summed, made sparse again, or multiply 
 does what is made in those ways from a dense matrix that is known to be mostly zeros.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +34,7 @@ def is_sparse(matrix: Any) -> bool:
 
 def is_finite(tensor: Tensor) -> bool:
     """It may also say no where the numbers are so large that their sum is not."""
-    return math.isfinite(tensor.detach().sum())
+    return bool(tensor.detach().sum().isfinite())
 
 
 def coo(ids: Tensor, values: Tensor, shape: Any) -> Tensor:
@@ -61,7 +60,8 @@ def read(session: Session, matrix: Tensor) -> Factor | None:
         return factor_of(matrix)
     if not matrix.is_contiguous() and matrix.t().is_contiguous():
         return (factor := read(session, matrix.t())) and factor.t()
-    key = matrix.data_ptr(), matrix.shape, matrix.stride(), matrix.dtype, edit_count(matrix)
+    place = matrix.untyped_storage(), matrix.storage_offset()
+    key = *place, matrix.shape, matrix.stride(), matrix.dtype, edit_count(matrix)
     if key not in session.matrices or session.is_volatile(matrix):
         session.matrices[key] = matrix, factor_of(matrix)
     sizes, shapes = frozenset(matrix.shape), session.habits.mostly_zero

@@ -1,7 +1,6 @@
 """The ops that ``torch_scatter`` has in C++. Its sum, mean and softmax are written in Python."""
 
 import functools
-import math
 import sys
 from typing import Any
 
@@ -105,7 +104,7 @@ def _extremes(session: Session, src: Any, index: Tensor, size: int, how: str) ->
         (term,) = rows_of(session, src := real(src)).terms
     # The extension passes over a NaN, and gives 0 for the least number that there is.
     bounds = real(term.source).detach().aminmax()
-    if not all(math.fabs(bound) < torch.finfo(src.dtype).max for bound in bounds):
+    if not all(bound.abs() < torch.finfo(src.dtype).max for bound in bounds):
         return session.decline("scatter", "its values are not all finite")
     is_fused = term.index is not None and form_of(src, Rows)
     if not is_fused:

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from .._native import tracing
 from .._native.torch_internals import coo_entries
 from .._ops.backends import compressed
 from .calls import Call
@@ -19,6 +20,7 @@ from .session import Session
 _SAMPLED_ROWS = 16
 
 
+@tracing.untraced
 def is_mostly_zero(x: Any) -> bool:
     """A guess from a few rows of a constant matrix. The product itself looks at them all."""
     if isinstance(x, Node) or x.requires_grad or x.dim() != 2 or x.shape[1] < 32 or not x.is_cpu:
@@ -36,9 +38,14 @@ class Compressed(Form):
 
     def row_moments(self) -> tuple[Tensor, Tensor]:
         """Each row's mean, and the mean of its squares."""
-        (ids, values), (rows, columns) = coo_entries(self.matrix), self.matrix.shape
-        sums = (values.new_zeros(rows).index_add_(0, ids[0], v) for v in (values, values.square()))
-        return next(sums) / columns, next(sums) / columns
+        return _row_moments(self.matrix)
+
+
+@tracing.whole
+def _row_moments(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    (ids, values), (rows, columns) = coo_entries(matrix), matrix.shape
+    sums = (values.new_zeros(rows).index_add_(0, ids[0], v) for v in (values, values.square()))
+    return next(sums) / columns, next(sums) / columns
 
 
 def lazy_copy(
@@ -48,8 +55,13 @@ def lazy_copy(
     if not is_mostly_zero(x):
         return None
     session.check()
+    if (read := _compressed(x, rate, seed)) is None:
+        return None
+    return session.defer(Compressed(*read), x.shape, x, Call(Tensor.to_dense, read[:1], {}))
+
+
+@tracing.whole
+def _compressed(x: Tensor, rate: float, seed: Tensor | None) -> tuple[Tensor, Tensor] | None:
     if (features := compressed.read(x, None, rate, 0 if seed is None else int(seed))) is None:
         return None
-    matrix = features.as_coo(x)
-    form = Compressed(matrix, compressed.token_for(matrix, features))
-    return session.defer(form, x.shape, x, Call(Tensor.to_dense, (matrix,), {}))
+    return (matrix := features.as_coo(x)), compressed.token_for(matrix, features)

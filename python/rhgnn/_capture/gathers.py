@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.sparse import Factor, pairs_of, product
+from .._native import tracing
 from .._native.torch_internals import reshaped
 from . import indices
 from .calls import Call
@@ -70,7 +71,7 @@ def _value(term: Term, shape: torch.Size) -> Tensor:
     return rows
 
 
-class _Gather(torch.autograd.Function):
+class _Gather(tracing.Function):
     """``index_select``, whose gradient is an aggregation."""
 
     @staticmethod

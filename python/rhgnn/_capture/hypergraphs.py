@@ -21,7 +21,7 @@ from .chains import Hop
 from .gathers import as_source
 from .lazy import Lazy, node_of, real
 from .rules import rule
-from .session import Session, is_dense, local
+from .session import WHOLE, Session, is_dense, local
 
 # Each method's map, and what a mean adds to that. ``v2v`` calls these, and any other method is seen
 # as the sparse products that it makes.
@@ -82,6 +82,19 @@ def _aggregate(session: Session, *args: Any, **kwargs: Any) -> Tensor | None:
     return result
 
 
+def _our_method(session: Session, method: Any, /, *args: Any, **kwargs: Any) -> Tensor:
+    session.note_ours(f"Hypergraph.{method.__name__}")
+    return Call(method, args, kwargs).run(real)
+
+
+def _dhg_method(session: Session, method: Any, /, *args: Any, **kwargs: Any) -> Tensor | None:
+    has_lazy = any(type(item) is Lazy for item in leaves((args, kwargs)))
+    return session.captured(method, args, kwargs, has_lazy)
+
+
+WHOLE.update({_our_method: False, _dhg_method: True})
+
+
 def _watched(method: Callable[..., Any], is_ours: bool) -> Callable[..., Any]:
     """The method, which does as before wherever no session is running."""
 
@@ -90,12 +103,7 @@ def _watched(method: Callable[..., Any], is_ours: bool) -> Callable[..., Any]:
         session = None if torch.compiler.is_compiling() else local.session
         if session is None or not session.is_watching():
             return method(*args, **kwargs)
-        with session.suspended():
-            if is_ours:
-                session.note_ours(f"Hypergraph.{method.__name__}")
-                return Call(method, args, kwargs).run(real)
-            has_lazy = any(type(item) is Lazy for item in leaves((args, kwargs)))
-            result = session.captured(method, args, kwargs, has_lazy)
+        result = session.whole(_our_method if is_ours else _dhg_method, method, *args, **kwargs)
         return method(*args, **kwargs) if result is None else result
 
     return wrapper

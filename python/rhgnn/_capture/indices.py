@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._native import tracing
 from .._sparse import Incidences, cache
 from .._sparse.pairs import listed, pairs_of
 from .rules import rule
@@ -30,6 +31,8 @@ def is_index(index: Any, device: torch.device) -> bool:
 
 def is_reused(session: Session, index: Tensor) -> bool:
     """Whether an index like this one came in the model's last steps, or often in this one."""
+    if tracing.varies(index):
+        return False
     steps, sample = session.habits.indices, cache.sample_of(index)
     if (uses := steps.get(session.number)) is None:
         uses = collections.Counter()

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import torch_internals
+from .._native import torch_internals, tracing
 from .anchors import Subgraph, WithDetour
 from .calls import NO_CALL, Call, Context, Deferred, leaves
 from .recordings import Recording
@@ -206,6 +206,10 @@ class Node(Deferred):
         assert self.value is not None
         return self.value
 
+    def store(self) -> None:
+        """A module is about to keep its tensor, which is real from then on."""
+        self.force()
+
     def _computed(self) -> Tensor:
         if self.recording is not None:
             return self.recording.record()
@@ -238,7 +242,9 @@ class Node(Deferred):
         for tensor in owners:
             vars(tensor).setdefault(_DETOURS, []).append(twin)
         recording = twin.anchored()
-        return WithDetour.apply(recording.subgraph, value, recording.anchor)
+        detoured = tracing.untraced(WithDetour.apply)(recording.subgraph, value, recording.anchor)
+        tracing.rename(value, detoured)  # a trace is refused if the detour is ever taken
+        return detoured
 
     def _lazy_ancestors(self) -> list["Node"]:
         """Those that its gradient would pass through before it reaches a real tensor."""
@@ -253,6 +259,7 @@ class Node(Deferred):
         """An anchor is no view of another tensor, and is not the result that torch saves."""
         return self.is_skippable and not (self.saves_result or self.is_view)
 
+    @tracing.untraced
     def anchored(self) -> Recording:
         """Gives it a place in the graph now, and its value will have that place."""
         if self.recording is None:
@@ -269,16 +276,28 @@ class Node(Deferred):
         self.value, self.tensor, self.recording = value, lambda: None, None
 
 
-def _turned_into(lazy: Tensor, value: Tensor) -> Tensor:
+def _turned_into(lazy: Tensor, value: Tensor, is_unused: bool = True) -> Tensor:
     """Swaps the value into the lazy tensor. If torch refuses, the lazy tensor forwards to it."""
     # Torch's profiler pins the tensors whose shapes it has recorded, but not a new view of one.
-    for make in (lambda: value, lambda: value.view(value.shape)):
+    # No gradient of what has used the value already would pass through that view.
+    for as_view in (False, True)[: 1 + is_unused]:
         with contextlib.suppress(RuntimeError):
-            torch_internals.swap_tensors(lazy, wrapper := make())
+            wrapper = value.view(value.shape) if as_view else value
+            torch_internals.swap_tensors(lazy, wrapper)
+            tracing.rename(wrapper, lazy)
             vars(lazy).update(vars(wrapper))
             wrapper.__dict__ = {_NODE: vars(lazy).pop(_NODE)}  # C++ may still refer to it
             return lazy
     return value
+
+
+def fill(lazy: Tensor, value: Tensor, is_unused: bool = False) -> None:
+    """Gives a value to a lazy tensor that has something else in the place of a node."""
+    other = lazy._rhgnn_node  # type: ignore[attr-defined]
+    other.value = _turned_into(lazy, value, is_unused)
+    if type(lazy) is Lazy:
+        lazy._rhgnn_node = node = Node(NO_CALL, None, value.shape, value)
+        node.value = value
 
 
 def exchange(tensor: Tensor, result: Tensor) -> None:
@@ -319,10 +338,10 @@ class Lazy(Tensor):
         )
 
 
-# A tensor that is stored on a module is real from then on.
-torch_internals.before_storing(Lazy, real)
+torch_internals.before_storing(Lazy, lambda tensor: node_of(tensor).store())
 
 
+@tracing.untraced
 def new_lazy(node: Node) -> Tensor:
     def hollow() -> Tensor:
         return torch_internals.hollow(Lazy, node.shape, node.dtype, node.device, real)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.sparse import dots, weighted
+from .._native import tracing
 from .._native.torch_internals import coo_entries
 from .._sparse import Incidences
 from . import indices
@@ -51,6 +52,8 @@ def _make(
         return None
     if not (indices.is_cpu and indices.shape[:1] == (2,) and torch.is_grad_enabled()):
         return None
+    if tracing.refuse("it makes a sparse matrix of learned values"):
+        return None  # whether the program holds the matrix cannot be told from behind a tape
     session.check()
     matrix, values = Call(*session.call).run(), real(values)
     ids, stored = coo_entries(matrix)

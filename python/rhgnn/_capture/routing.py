@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import gc
+import itertools
 import sys
 import threading
 import warnings
@@ -15,19 +16,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._native import streams, torch_internals
+from .. import models
+from .._native import cuda_graphs, streams, torch_internals
 from . import extension, hypergraphs, methods, patches, profile
 from .calls import leaves
 from .dropout import scope, scoped
 from .lazy import make_real
-from .session import Habits, Session, local
+from .replay.prospects import Prospect, Replays
+from .session import WHOLE, Habits, Session, local
 from .swap import as_it_was, let_pyg_explain, swap_layers
-from .timing import TimedSession
+from .timing import timed
 
 _MARK = "_rhgnn_accelerated"
 # An index is captured from its second use, so so many calls show whether anything will be.
 _TRIALS = 3
-_MOST_SIGNATURES = 64
 # One slow call proves nothing: many models build their hypergraph in the first.
 _MOST_LOSSES = 2
 # In eval mode these have a path of their own, which any mode turns off. It gives padding zeros.
@@ -59,7 +61,10 @@ class _History:
 
     def __init__(self) -> None:
         self.habits = Habits()
-        # For each kind of call, how many have gone by since something was last captured.
+        self.replays = Replays()
+        # Whether a replay could gain: something has been captured, or the model is on a GPU.
+        self.is_promising = False
+        # For each kind of call, how many have gone by since watching last paid.
         self.idle: dict[Any, int] = {}
         self.losses: dict[Any, dict[int, int]] = {}  # and its sessions' `losses`
         # Whether the method holds whole steps, as `fit` does. Then what it calls is outermost.
@@ -96,6 +101,9 @@ class _Local(threading.local):
 
 
 _local = _Local()
+# It stands for no request of the program's, so nothing in torch is patched for it.
+_OWN = object.__new__(Accelerated)
+vars(_OWN).update(dropout=None, is_swapped=False, replay=True, may_warn=False)
 _histories: dict[int, dict[Method, _History]] = {}
 _everything: Accelerated | None = None
 _sees_compiled_code = False
@@ -142,7 +150,7 @@ def _is_ours(module: nn.Module) -> bool:
 
 @functools.cache
 def _start() -> None:
-    torch_internals.route_module_calls(_route)
+    torch_internals.route_module_calls(_route, nn.Module)
     patches.install(_before_backward)
     torch_internals.before_reading_functions(methods.unwrapped)
     for name in ("__init__", "__setstate__"):
@@ -195,6 +203,27 @@ def _call_timed(module: nn.Module, method: Method, /, *args: Any, **kwargs: Any)
         return _call(module, method, *args, **kwargs)
 
 
+def _route_own(module: nn.Module) -> Callable[..., Any] | None:
+    """Our own models replay on a GPU without being asked to."""
+    if _local.is_inside or _everything or _MARK in module.__dict__:
+        return _route(module)
+    return functools.partial(_call_own, module)
+
+
+def _call_own(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(args[0], Tensor) and not args[0].is_cpu and _is_ours(module):
+        return _call(module, None, _OWN, *args, **kwargs)
+    return torch_internals.call_unrouted(module, args, kwargs)
+
+
+def route_own_models() -> None:
+    for name in models.__all__:
+        torch_internals.route_module_calls(_route_own, getattr(models, name))
+
+
+torch_internals.when_cuda_starts(route_own_models)
+
+
 def _route_method(owner: Any, method: FunctionType) -> Callable[..., Any] | None:
     """A mixin may serve other objects than modules."""
     return _route(owner, method) if isinstance(owner, nn.Module) else None
@@ -225,11 +254,7 @@ def _call_inner(module: nn.Module, method: Method, /, *args: Any, **kwargs: Any)
     session.modules.append(module)
     try:
         if method is None and _is_ours(module):
-            session.note_ours(type(module).__name__)
-            for item in leaves((args, kwargs)):
-                session.before_write(item)  # one of its parts may be the user's
-            with session.suspended():
-                return torch_internals.call_unrouted(module, args, kwargs)
+            return session.whole(_call_ours, module, *args, **kwargs)
         is_opaque = _is_opaque(module)
         if is_opaque or session.losses.get(id(module), 0) >= _MOST_LOSSES:
             if not is_opaque:
@@ -247,6 +272,16 @@ def _call_inner(module: nn.Module, method: Method, /, *args: Any, **kwargs: Any)
         return result
     finally:
         session.modules.pop()
+
+
+def _call_ours(session: Session, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    session.note_ours(type(module).__name__)
+    for item in leaves((args, kwargs)):
+        session.before_write(item)  # one of its parts may be the user's
+    return torch_internals.call_unrouted(module, args, kwargs)
+
+
+WHOLE[_call_ours] = False
 
 
 def _is_opaque(module: nn.Module) -> bool:
@@ -271,14 +306,18 @@ def _call(
     """The call of an outermost module, or of its method."""
     history = _histories.get(id(module), {}).get(method)
     outer = scope.is_ours
-    is_ours = outer if settings is _everything and outer is not None else settings.dropout
+    is_ours = outer if settings in (_everything, _OWN) and outer is not None else settings.dropout
     if method is not None and (history.is_loop if history else _is_being_built(module)):
         with scoped(is_ours):
             return method(module, *args, **kwargs)
     history = history or _meet(module, settings, method)
-    signature: tuple[Any, ...] = module.training, torch.is_grad_enabled()
-    if len(history.idle) < _MOST_SIGNATURES:
-        signature += tuple([arg.numel() for arg in args if type(arg) is Tensor])
+    size = 0
+    for arg in (*args, *kwargs.values()):
+        if isinstance(arg, Tensor) and not arg.is_nested:
+            size = max(size, arg.numel())
+            history.is_promising |= not arg.is_cpu and cuda_graphs.is_available(arg.device)
+    # Sizes within a factor of four gain alike.
+    signature = module.training, torch.is_grad_enabled(), size.bit_length() // 2
     idle = history.idle[signature] = history.idle.get(signature, 0) + 1
     # After the trials: at calls 16, 32, 64 and so on, in case the model has changed.
     is_due = idle <= _TRIALS or (idle >= 16 and not idle & (idle - 1))
@@ -286,8 +325,15 @@ def _call(
     try:
         if method is not None:
             _local.method_call = _MethodCall(history)
-        if (is_due or profile.active) and _can_watch(module, method):
-            return _watch(module, method, settings, history, signature, args, kwargs)
+        prospect = None
+        if settings.replay and (history.is_promising or idle == 1):
+            prospect = history.replays.prospect(module.training, args, kwargs)
+        is_replayed = prospect is not None and history.is_promising and prospect.is_due()
+        is_due = is_due and (method is not None or not _is_ours(module))
+        if (is_replayed or is_due or profile.active) and _can_watch(module):
+            return _watch(
+                module, method, settings, history, signature, prospect, is_replayed, args, kwargs
+            )
         if _is_swapped(module):
             return _call_inner(module, method, *args, **kwargs)
         return _run(module, method, args, kwargs)
@@ -306,39 +352,45 @@ def _is_being_built(module: nn.Module) -> bool:
     return "training" not in vars(module)
 
 
-def _can_watch(module: nn.Module, method: Method) -> bool:
+def _can_watch(module: nn.Module) -> bool:
     return not (
         _needs_torch(module)
         or torch.compiler.is_compiling()
         or streams.is_capturing_anywhere()
         or type(module).__module__.startswith("torch._dynamo")
         or torch_internals.has_global_hooks()
-        or (method is None and _is_ours(module) and not profile.active)
     )
 
 
 def _watch(
     module: nn.Module, method: Method, settings: Accelerated, history: _History, signature: Any,
-    args: Any, kwargs: dict[str, Any],
+    latest: Prospect | None, is_replayed: bool, args: Any, kwargs: dict[str, Any],
 ) -> Any:  # fmt: skip
     global _sees_compiled_code
     _sees_compiled_code = _sees_compiled_code or torch_internals.before_compiled_code(_retire)
-    hypergraphs.watch()
-    extension.watch()
-    kind = TimedSession if profile.active else Session
-    session = kind(history.habits, history.losses.setdefault(signature, {}))
+    if settings is not _OWN:
+        hypergraphs.watch()
+        extension.watch()
+    session = timed(Session)(history.habits, history.losses.setdefault(signature, {}))
 
     def forward() -> Any:
         if (method_call := _local.method_call) is None:
             return _call_inner(module, method, *args, **kwargs)
-        method_call.session = session
+        method_call.session = local.session
         with method_call:
             return _call_inner(module, method, *args, **kwargs)
 
-    result = session.run(forward)
-    if session.has_captured:
-        history.idle[signature] = 0
-    has_gained = session.has_captured or session.has_run_ours
+    session, result = (
+        latest.run(session, forward) if latest and is_replayed else (session, session.run(forward))
+    )
+    if profile.active:
+        reason = "nothing in it is captured" if settings.replay else "replay is turned off"
+        profile.record_replay(module, latest.problem if latest and history.is_promising else reason)
+    if session.is_ordinary:
+        history.is_promising |= session.has_captured or session.is_on_device or _is_on_gpu(module)
+        if session.has_paid():
+            history.idle[signature] = 0
+    has_gained = history.is_promising or session.has_run_ours
     is_decided = has_gained or history.idle[signature] >= _TRIALS or not session.is_undecided
     # Most methods, such as `reset_parameters`, are not meant to have anything to capture.
     is_decided &= has_gained or method is None or method.__name__ == "forward"
@@ -349,6 +401,12 @@ def _watch(
             stacklevel=4,
         )
     return result
+
+
+def _is_on_gpu(module: nn.Module) -> bool:
+    return any(
+        cuda_graphs.is_available(first.device) for first in itertools.islice(module.parameters(), 1)
+    )
 
 
 def _take_warning(module: nn.Module, settings: Accelerated) -> bool:

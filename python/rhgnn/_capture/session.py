@@ -27,6 +27,9 @@ _MOST_HELD = 64
 _USUAL_WIDTH = 32
 # Seeing a call costs about as much as is gained on so many elements. A few calls cost nothing much.
 _ELEMENTS_PER_CALL, _FREE_CALLS = 1 << 14, 128
+_ELEMENTS_PER_DEVICE_CALL = 1 << 22
+# The functions that `Session.whole` is given, and whether each is worth replaying on the CPU.
+WHOLE: dict[Any, bool] = {}
 UNSEEN = "its index has not been seen before"
 
 
@@ -109,6 +112,8 @@ def _is_replaceable(node: Node) -> bool:
 
 
 class Session(TorchFunctionMode):
+    is_ordinary = True  # or else it records a tape, or plays one
+
     def __init__(self, habits: Habits, losses: dict[int, int]) -> None:
         super().__init__()
         # By a module's id, in how many calls in a row watching it has cost more than it gained.
@@ -121,6 +126,7 @@ class Session(TorchFunctionMode):
         self.matrices: dict[Any, tuple[Tensor, Any]] = {}
         # The calls seen, and the elements of those that were captured or will be.
         self.calls = self.elements = 0
+        self.is_on_device = False
         self.call = NO_CALL  # the one that a rule is looking at
         self._held: list[weakref.ref[Node]] = []
         self._is_retired = False
@@ -153,6 +159,11 @@ class Session(TorchFunctionMode):
         finally:
             local.session = self
 
+    def whole(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """``work(self, ...)``, for a call of the program's that no mode is shown."""
+        with self.suspended():
+            return work(self, *args, **kwargs)
+
     def is_watching(self) -> bool:
         return torch_internals.top_mode() is self and not self._is_retired
 
@@ -166,6 +177,11 @@ class Session(TorchFunctionMode):
     def has_cost_more(self, calls: int = 0, elements: int = 0) -> bool:
         """Whether the calls since those counts are more than the captures make up for."""
         return (self.calls - calls - _FREE_CALLS) * _ELEMENTS_PER_CALL > self.elements - elements
+
+    def has_paid(self) -> bool:
+        """Whether the captures of the whole call have saved more than watching it has cost."""
+        cost = _ELEMENTS_PER_DEVICE_CALL if self.is_on_device else _ELEMENTS_PER_CALL
+        return self.has_captured and self.elements >= self.calls * cost
 
     def held(self) -> list[Node]:
         """The nodes whose lazy tensors the program still holds, oldest first."""
@@ -349,7 +365,11 @@ class Session(TorchFunctionMode):
         self.has_captured |= reason is None
         self.is_undecided |= reason == UNSEEN
         if reason is None or reason == UNSEEN:
-            self.elements += sum(map(_elements, self.call.operands()))
+            self.elements += sum(map(_elements, operands := self.call.operands()))
+            self.is_on_device |= any(operand.device.type != "cpu" for operand in operands)
+        self.report(operation, reason)
+
+    def report(self, operation: str, reason: str | None) -> None:
         if profile.active:
             profile.record(self.modules, operation, reason)
 
@@ -366,8 +386,7 @@ class Session(TorchFunctionMode):
     def note_ours(self, operation: str) -> None:
         """Records a layer or method of rhgnn's, which needs no session."""
         self.has_run_ours = True
-        if profile.active:
-            profile.record(self.modules, operation, None)
+        self.report(operation, None)
 
     def _note_made_real(self, func: Any, args: Any) -> None:
         name = getattr(func, "__name__", "a call").strip("_")

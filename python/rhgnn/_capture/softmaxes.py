@@ -79,7 +79,7 @@ def _have_same_values(a: Any, b: Any) -> bool:
     a, b = node_or_same(a), node_or_same(b)
     if Node in (type(a), type(b)):
         return a is b
-    return (a.data_ptr(), a.shape, a.stride()) == (b.data_ptr(), b.shape, b.stride())
+    return a.is_set_to(b)
 
 
 def _shifted(scores: Tensor, index: Tensor, size: int) -> Tensor:

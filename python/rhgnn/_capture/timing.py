@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -13,6 +13,8 @@ from .lazy import node_of
 from .profile import clocks
 from .rules import DESCRIBING
 from .session import Session
+
+S = TypeVar("S", bound=Session)
 
 
 class TimedSession(Session):
@@ -31,6 +33,16 @@ class TimedSession(Session):
 
 
 torch_internals.never_compile(TimedSession.__torch_function__)
+
+
+def timed(kind: type[S]) -> type[S]:
+    """A class of session, which charges its time while a profile is being made."""
+    return _with_timing(kind) if profile.active else kind  # type: ignore[arg-type]
+
+
+@functools.cache
+def _with_timing(kind: Any) -> Any:
+    return type(kind.__name__, (TimedSession, kind), {})
 
 
 def _charged(line: profile.Line | None, context: Callable[[], ExitStack]) -> ExitStack:

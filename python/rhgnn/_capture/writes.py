@@ -14,18 +14,19 @@ EXPOSING = {"numpy", "__array__", "__dlpack__", "data_ptr", "storage", "untyped_
 _WRITE_ANY = {"batch_norm", "instance_norm", "embedding", "embedding_bag"}
 
 
+def is_custom(func: Any) -> bool:
+    """Whether it may do anything, as it is neither one of torch's usual functions nor our op."""
+    module = getattr(func, "__module__", None) or "torch"
+    is_torchs = module.partition(".")[0] == "torch"
+    is_op = module.startswith(("torch._ops", "torch.ops", "torch.distributed"))
+    return (is_op or not is_torchs) and not module.endswith(".rhgnn")
+
+
 @functools.lru_cache(4096)
 def _reach(func: Any) -> int | None:
     """How many of its first arguments a function may write to. None is all."""
-    name, module = getattr(func, "__name__", ""), getattr(func, "__module__", None) or "torch"
-    is_custom = module.partition(".")[0] != "torch" or module.startswith(
-        ("torch._ops", "torch.ops", "torch.distributed")
-    )
-    if (
-        name in _WRITE_ANY
-        or name.startswith("_fused_")
-        or (is_custom and not module.endswith(".rhgnn"))
-    ):
+    name = getattr(func, "__name__", "")
+    if name in _WRITE_ANY or name.startswith("_fused_") or is_custom(func):
         return None
     return int(name in _WRITE_FIRST or name in EXPOSING or (name[-1:] == "_" != name[-2:-1]))
 

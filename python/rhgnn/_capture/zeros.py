@@ -11,12 +11,13 @@ from torch import Tensor
 
 from .._core.projection import projected
 from .._core.sparse import Factor, product
+from .._native import tracing
 from .._ops.project import project
 from .densified import is_finite
 from .session import is_plain
 
 
-class Product(torch.autograd.Function):
+class Product(tracing.Function):
     """``matrix.to_dense() @ x``, for a constant matrix that has been read as this factor."""
 
     @staticmethod
@@ -37,6 +38,7 @@ class Product(torch.autograd.Function):
         return None, None, Product.apply(matrix, ctx.factor.t(), grad)
 
 
+@tracing.whole
 def sparsely_projected(
     x: Tensor, weight: Tensor, bias: Tensor | None, token: Tensor | None = None
 ) -> Tensor:
@@ -49,7 +51,7 @@ def sparsely_projected(
     return _Spread.apply(z, weight, x)
 
 
-class _Spread(torch.autograd.Function):
+class _Spread(tracing.Function):
     """Passes z on, and adds to the weight's gradient the NaNs that the zeros of x would make."""
 
     @staticmethod

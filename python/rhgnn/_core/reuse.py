@@ -2,6 +2,7 @@
 
 import torch
 
+from .._native import tracing
 from .._native.graph import Graph
 from .._native.torch_internals import may_be_repeated
 from .._sparse import Incidences, maps
@@ -28,6 +29,7 @@ def strategy_bits(structure: Incidences, code: int, on_cpu: bool = True, patienc
     graph = structure.graph()
     is_reused = graph.is_reused()
     if graph.uses <= patience:
+        tracing.unsteady()
         return _PLAIN
     if is_reused or may_be_repeated():
         return _SEARCHED

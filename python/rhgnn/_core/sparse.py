@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .._native import tracing
 from .._native.torch_internals import is_learned, may_be_repeated
 from .._ops.activate import draw_seed
 from .._ops.checks import DTYPES, check_device
@@ -76,7 +77,7 @@ def _checked(
         if vector.shape != (size,):
             raise ValueError(f"expected {size} values or scales, not shape {tuple(vector.shape)}")
         check_device(vector, x, "a factor or a scale")
-        if is_learned(vector):
+        if is_learned(vector) or tracing.varies(vector):
             vector, can_bake = vector.detach(), False
         return vector.resolve_neg() if vector.dtype in FULL_PRECISION else vector.to(summed)
 

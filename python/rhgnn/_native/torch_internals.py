@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import inspect
+import operator
 import sys
 import threading
 import weakref
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch._functorch import pyfunctorch
 from torch.nn.modules import module as torch_module
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,6 +81,8 @@ is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 without_top_mode = torch.overrides._pop_mode_temporarily
 # Inside, no mode and no subclass sees a call.
 without_torch_function = torch._C.DisableTorchFunction
+# Inside, only modes do.
+without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 
 def is_intercepted() -> bool:
@@ -131,6 +134,50 @@ def sees_calls(mode: object) -> bool:
 def top_mode() -> object:
     depth = torch._C._len_torch_function_stack()
     return torch._C._get_function_stack_at(depth - 1) if depth else None
+
+
+def default_devices() -> tuple[torch.device, ...] | None:
+    """The devices of the active ``TorchFunctionMode``s, if setting one is all that they do."""
+    stack = [*map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))]
+    if stack and any(type(mode).__module__ != "torch.utils._device" for mode in stack):
+        return None
+    return tuple(map(operator.attrgetter("device"), stack))
+
+
+# Calls that a mode is shown, though they involve no tensor.
+MODE_CALLS = frozenset({torch._C._set_grad_enabled, torch.device})
+# Each tells of something that stands between a call and its kernel.
+TRANSFORM_PROBES = (
+    torch._C._is_fwd_grad_enabled, is_transformed, torch._C._len_torch_dispatch_stack,
+    functools.partial(torch._C._autograd._top_saved_tensors_default_hooks, True),
+    functools.partial(getattr, torch.autograd.forward_ad, "_current_level"),
+    torch._C._get_tracing_state,
+)  # fmt: skip
+# Each tells of a setting that chooses kernels. Torch 2.9 replaced the first two.
+_precision: Any = getattr(torch._C, "_get_fp32_precision_getter", None)
+SETTING_PROBES = (
+    *([functools.partial(_precision, "cuda", op) for op in ("matmul", "conv")] if _precision else
+      [torch._C._get_cublas_allow_tf32, torch._C._get_cudnn_allow_tf32]),
+    torch._C._get_deterministic_algorithms, torch.get_default_dtype,
+)  # fmt: skip
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    """One whose first use does not import the compiler, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that an op edits. The schemas of batch norm leave out its statistics."""
+    arguments = op._schema.arguments
+    given = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
+    names = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
+    if given.get("training") or given.get("use_input_stats"):
+        names += "running_mean", "running_var"
+    return [*map(given.get, names)]
 
 
 is_profiled = torch.autograd._profiler_enabled
@@ -288,17 +335,56 @@ def share_memory(a: Tensor, b: Tensor) -> bool:
     return any(p < y and x < q for p, q in _extents(a) for x, y in _extents(b))
 
 
-def _extents(tensor: Tensor) -> list[tuple[int, int]]:
+def arrays(tensor: Tensor) -> Sequence[Tensor]:
+    """The dense tensors that hold it."""
     if tensor.layout == torch.strided:
-        arrays: Sequence[Tensor] = [tensor]
-    elif tensor.layout == torch.sparse_coo:
-        arrays = coo_entries(tensor)
-    elif tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-        arrays = tensor.crow_indices(), tensor.col_indices(), stored_values(tensor)
-    else:
-        arrays = tensor.ccol_indices(), tensor.row_indices(), stored_values(tensor)
-    storages = (array.untyped_storage() for array in arrays)
-    return [(start := storage.data_ptr(), start + storage.nbytes()) for storage in storages]
+        return [tensor]
+    if tensor.layout == torch.sparse_coo:
+        return coo_entries(tensor)
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), stored_values(tensor)
+    return tensor.ccol_indices(), tensor.row_indices(), stored_values(tensor)
+
+
+def storages(tensor: Tensor) -> list[Any]:
+    return [array.untyped_storage() for array in arrays(tensor)]
+
+
+def _extents(tensor: Tensor) -> list[tuple[int, int]]:
+    return [(start := each.data_ptr(), start + each.nbytes()) for each in storages(tensor)]
+
+
+def is_struct(result: Any) -> bool:
+    """Whether it is one of the named tuples that calls such as ``max`` and ``sort`` give."""
+    return type(result).__module__ == "torch.return_types"
+
+
+def is_batched(tensor: Tensor) -> bool:
+    """Whether it is one of the gradients of ``is_grads_batched``."""
+    return torch._C._functorch.is_legacy_batchedtensor(tensor)
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def describe_tensor(tensor: Tensor) -> tuple[Any, ...]:
+    """All that torch knows of a tensor but its contents, and last whether NumPy may share them."""
+    keys = torch._C._dispatch_keys(tensor).raw_repr()
+    facts = type(tensor), keys, tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
+    if tensor.layout is torch.strided:
+        is_shared = tensor.is_cpu and not tensor.untyped_storage().resizable()
+        return *facts, tensor.stride(), is_shared
+    parts = [*map(describe_tensor, arrays(tensor))]
+    is_coalesced = tensor.layout is torch.sparse_coo and tensor.is_coalesced()
+    return *facts, tensor.layout, is_coalesced, parts, any(part[-1] for part in parts)
+
+
+def copies(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Clones, which a GPU makes in one launch if they are floating-point tensors of one dtype."""
+    if len(tensors) > 1 and all(t.is_floating_point() and not t.is_sparse for t in tensors):
+        return [*torch._foreach_mul(tuple(tensors), 1)]
+    return [*map(Tensor.clone, tensors)]
 
 
 def stored_values(matrix: Tensor) -> Tensor:
@@ -390,7 +476,7 @@ def reshaped(fresh: Tensor, shape: Sequence[int]) -> Tensor:
 def before_storing(kind: Any, action: Callable[[Any], object]) -> None:
     """Has a module call ``action`` on a tensor of this subclass that is assigned to it."""
     # The assignment asks whether the tensor is a Parameter, which torch answers by this attribute.
-    kind._is_param = property(lambda tensor: action(tensor) is None)
+    kind._is_param = property(lambda tensor: bool(action(tensor)))
 
 
 def coo_entries(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -398,8 +484,8 @@ def coo_entries(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return matrix._indices(), matrix._values()
 
 
-def route_module_calls(route: Callable[[nn.Module], Callable[..., Any] | None]) -> None:
-    """Has every module ask ``route`` what to call in its place. None is the usual call.
+def route_module_calls(route: Callable[[nn.Module], Callable[..., Any] | None], kind: Any) -> None:
+    """Has every module of a class ask ``route`` what to call in its place. None is the usual call.
 
     This is the slot that ``Module.compile`` fills, so ``__call__`` itself stays as it is. Under
     ``torch.compile`` nothing is asked.
@@ -412,7 +498,7 @@ def route_module_calls(route: Callable[[nn.Module], Callable[..., Any] | None]) 
             return None if module is None else route(module)
 
     never_compile(Slot.__get__)
-    nn.Module._compiled_call_impl = Slot()  # type: ignore[assignment]
+    kind._compiled_call_impl = Slot()
 
 
 def before_reading_functions(unwrap: Callable[[Any], Any]) -> None:
@@ -475,6 +561,13 @@ def describe_modules(modules: tuple[nn.Module | None, ...], mark: str) -> tuple[
     return tuple(facts)
 
 
+def members(module: nn.Module) -> dict[str, Any] | None:
+    """Its parameters, buffers and submodules by name, or None if a call of it runs a hook."""
+    if has_hooks(module):
+        return None
+    return module._parameters | module._buffers | module._modules
+
+
 def has_submodules(module: nn.Module) -> bool:
     return bool(module._modules)
 
@@ -520,9 +613,18 @@ def count_gpus_in_use() -> int:
     return sum(torch._C._cuda_hasPrimaryContext(index) for index in range(count))
 
 
+def when_cuda_starts(action: Callable[[], None]) -> None:
+    torch.cuda._lazy_call(action)
+
+
 def cuda_stream(device: torch.device) -> int:
     """The driver's handle of the stream that this thread works on."""
     return torch._C._cuda_getCurrentRawStream(device.index)
+
+
+def current_cuda_stream() -> Callable[[], int]:
+    """What gives the same for the current device, with no call of Python's."""
+    return functools.partial(torch._C._cuda_getCurrentRawStream, -1)
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:

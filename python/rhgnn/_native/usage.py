@@ -4,6 +4,8 @@ import threading
 
 from torch import Tensor
 
+from . import tracing
+
 
 class _Settings(threading.local):
     """What ``rhgnn.config`` forces on this thread."""
@@ -20,7 +22,7 @@ class Usage:
     """How a hypergraph, an index or a product has been used so far."""
 
     uses = 0
-    # Whether a backward pass has gone through it, which ends a training step.
+    # Whether a step has ended since its first use, as a backward pass through it shows.
     differentiated = False
 
     def is_reused(self, uses_per_step: int = 9) -> bool:
@@ -29,7 +31,10 @@ class Usage:
         A strategy that the user has forced needs its plan at once.
         """
         self.uses += 1
-        return self.differentiated or self.uses > uses_per_step or settings.strategy != "auto"
+        if self.differentiated or self.uses > uses_per_step or settings.strategy != "auto":
+            return True
+        self.differentiated = tracing.unsteady()  # a step is traced only if it has come before
+        return self.differentiated
 
     def watch(self, result: Tensor) -> Tensor:
         """Returns the result, whose gradient will end the step."""

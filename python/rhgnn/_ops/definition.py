@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from .._native import torch_internals
+from .._native import torch_internals, tracing
 from .._sparse import Incidences
 from .._sparse.pairs import resolved
 from . import standard
@@ -145,6 +145,8 @@ def define(kind: Callable[P, Op[R]]) -> Callable[P, R]:
         tracked = torch_internals.in_forward_ad()
         is_observed = torch_internals.is_intercepted() or torch_internals.is_profiled()
         if is_observed or torch.overrides.has_torch_function(args[:1]):
+            if tracing.local.tracer is not None:
+                return tracing.local.tracer.whole(call, args, {})
             if tracked:
                 raise NotImplementedError("rhgnn has no forward-mode derivatives, as for jvp")
             return dispatch(args)

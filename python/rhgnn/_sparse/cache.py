@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._native import streams
+from .._native import streams, tracing
 from .._native.library import library
 from .._native.torch_internals import assert_on_device, unwrapped
 from .._native.usage import Usage
@@ -117,6 +117,7 @@ def _described(key: Any, tensors: Tensors) -> tuple[list[Tensor], tuple[Any, ...
     return plain, tuple(parts)
 
 
+@tracing.whole
 def find(
     key: Any, tensors: Tensors, anchor: Tensor | None = None,
     matches: Callable[..., bool] | None = None,
@@ -178,6 +179,7 @@ def add(
 
     It lives as long as the anchor, if there is one. ``copies`` are private ones that exist already.
     """
+    tracing.unsteady(*tensors)
     tensors, key = _described(key, tensors)
     if key is None:
         return CacheEntry(key, value, nbytes, ())
@@ -194,7 +196,7 @@ def add(
         live = _live()
         if len(live) > ALL.entries or sum(map(_nbytes, live)) > ALL.nbytes:
             live.sort(key=_last_use, reverse=True)
-            _drop(live[len(ALL.fitting(live)) :])
+            drop(live[len(ALL.fitting(live)) :])
     return new
 
 
@@ -236,7 +238,7 @@ def _latest(entry: CacheEntry, others: list[CacheEntry]) -> list[CacheEntry]:
     return [entry, *[other for other in others if other not in surplus]]
 
 
-def _drop(dropped: list[CacheEntry]) -> None:
+def drop(dropped: list[CacheEntry]) -> None:
     """A call that is using one of these entries keeps it whole."""
     global _recent
     gone = set(dropped)
@@ -247,6 +249,7 @@ def _drop(dropped: list[CacheEntry]) -> None:
         notes.anchored = [entry for entry in notes.anchored if entry not in gone]
 
 
+@tracing.untraced
 def sample_of(index: Tensor) -> tuple[int, ...]:
     """A key that tells most indices apart. It may steer only the speed."""
     return (count := index.shape[0]), *unwrapped(index[:: count // 16 + 1].cpu()).tolist()
@@ -262,10 +265,14 @@ def usage_of(*indices: Tensor) -> Usage:
     return usage
 
 
+def touch(entry: CacheEntry) -> None:
+    entry.used = next(_clock)
+
+
 def _live() -> list[CacheEntry]:
     return [entry for ref in [*_entries] if (entry := ref())]
 
 
 def clear() -> None:
-    _drop(_live())
+    drop(_live())
     _usages.clear()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._native import tracing
 from .._native.library import library
 from .._native.torch_internals import coo_entries, unwrapped
 from . import cache
@@ -97,13 +98,20 @@ def _from_dense(matrix: Tensor) -> Factor | None:
     x = matrix.t() if by_column else matrix
     if not x.is_contiguous():
         return None
+    if (entry := _dense_entry(x)) is None:
+        return None
+    return entry.value[1].t() if by_column else entry.value[1]
+
+
+@tracing.whole
+def _dense_entry(x: Tensor) -> cache.CacheEntry | None:
     if (entry := cache.find("dense", (x,), matches=_has_entries)) is None:
         with torch.inference_mode(False):
             read = _read_dense(unwrapped(x))
         if read is None:
             return None
         entry = cache.add("dense", (x,), read, footprint(read[1].pairs), copies=())
-    return entry.value[1].t() if by_column else entry.value[1]
+    return entry
 
 
 def _read_dense(x: Tensor) -> tuple[Tensor, Factor] | None:

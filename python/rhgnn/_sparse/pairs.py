@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import streams
+from .._native import streams, tracing
 from .._native.torch_internals import (
     assert_on_device,
     may_be_repeated,
@@ -131,6 +131,7 @@ def read_pairs(source: Tensor, target: Tensor, senders: int, receivers: int) -> 
     return Incidences.sorted_on_device(vertices, edges, senders, receivers)
 
 
+@tracing.whole
 def _check_range(source: Tensor, target: Tensor, senders: int, receivers: int) -> None:
     bounds = torch.stack([*source.aminmax(), *target.aminmax()]).cpu().tolist()
     for place, bound in enumerate(bounds):

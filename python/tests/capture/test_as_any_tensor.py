@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 from torch_geometric import EdgeIndex
 
 import rhgnn
+from rhgnn._capture.session import local
 from rhgnn._native import buffers
 from support.capturing import (
     COUNT,
@@ -171,7 +172,7 @@ def _edited_between_a_sum_and_a_second_use(m, x):
 
 def _many_zeros(m, x):
     first, rows = to_edges(m, x[m.vertex]), [x.new_zeros(2, WIDTH) for _ in range(300)]
-    assert sum(type(row) is not torch.Tensor for row in rows) <= 128
+    assert len(getattr(local.session, "held", list)()) <= 128
     return first, torch.cat([row.add_(x[i % NUM_V]) for i, row in enumerate(rows)])
 
 
@@ -323,7 +324,7 @@ def test_a_loop_of_small_calls_is_left_alone(is_whole):
     modes = []
     program = Program(inner if is_whole else lambda m, x: m.loop(to_vertices(m, x[m.vertex])))
     program.loop = Program(inner)
-    report = assert_same(program)
+    report = assert_same(program, steps=3, replay=False)
     assert modes[1::2] == [True, True, False]
     assert any("small calls" in (entry.reason or "") for entry in report.entries)
     assert is_whole or "gather and scatter by sum" in captured(report)

@@ -141,7 +141,7 @@ def test_rows_that_are_held_but_never_used_are_never_computed():
 
     is_lazy = []
     assert "gather and scatter by sum" in captured(assert_same(Program(body)))
-    assert is_lazy == [False, True] * 3
+    assert is_lazy == [False, True] * 6
 
 
 def test_a_link_that_capture_cannot_see_is_an_error(monkeypatch):

@@ -202,7 +202,7 @@ def test_nothing_is_kept_of_what_is_new_at_every_step(body, monkeypatch):
 
     rhgnn.empty_cache()
     monkeypatch.delattr(cache, "add")
-    assert captured(assert_same(Program(body), steps=4, between=redraw))
+    assert captured(assert_same(Program(body), steps=4, between=redraw, replay=False))
 
 
 @pytest.mark.parametrize("how", ["held", "hooked", "hooked later", "hooked before coalescing"])
@@ -450,7 +450,7 @@ def test_a_function_that_learns_its_values(name, monkeypatch):
 
     made, module = [], dots if name == "gathers" else functions
     monkeypatch.setattr(module, "dots", lambda *args: made.append(args) or sparse.dots(*args))
-    assert SPARSE in captured(assert_same(Program(body)))
+    assert SPARSE in captured(assert_same(Program(body), steps=3))
     assert len(made) == (0 if name in ("from the end", "edited") else 3)
 
 

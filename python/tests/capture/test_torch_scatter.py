@@ -65,7 +65,7 @@ def test_gathers():
             to_edges(m, ops.gather_csr(x, _indptr(m.vertex, NUM_V), None)),
         )
 
-    entries = assert_same(Program(body)).entries
+    entries = assert_same(Program(body), steps=3).entries
     assert sum(e.calls for e in entries if e.operation == "gather and scatter by sum") == 6
 
 

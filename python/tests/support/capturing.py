@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import rhgnn
-from rhgnn._capture import dense, densified, indices, matrices
+from rhgnn._capture import dense, densified, indices, matrices, session
 from support.oracles import assert_close
 
 NUM_V, NUM_E, COUNT, WIDTH = 23, 11, 90, 8
@@ -21,6 +21,7 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(dense, "_LEAST_WORK", 1)
     monkeypatch.setattr(matrices, "FEWEST_STORED", 1)
     monkeypatch.setattr(densified, "FEWEST", 1)
+    monkeypatch.setattr(session.Session, "has_paid", lambda self: self.has_captured)
 
 
 class Program(nn.Module):
@@ -86,10 +87,10 @@ def captured(report):
     return {entry.operation for entry in report.entries if entry.reason is None}
 
 
-def assert_same(original, x=None, steps=3, tolerance=1e-9, between=None, step=step):
-    """Compares some steps, enough for plans to take over. It returns the profile."""
+def assert_same(original, x=None, steps=6, tolerance=1e-9, between=None, step=step, replay=True):
+    """Compares some steps, enough for plans and a replay to take over. It returns the profile."""
     x = features() if x is None else x
-    model = rhgnn.accelerate(copy.deepcopy(original), dropout=False)
+    model = rhgnn.accelerate(copy.deepcopy(original), dropout=False, replay=replay)
     with rhgnn.profile() as report:
         for _ in range(steps):
             torch.manual_seed(1)

@@ -19,13 +19,12 @@ import rhgnn
 from rhgnn._capture import session
 from rhgnn._core import scatter
 from rhgnn._hypergraph import device_nearest, placement
-from rhgnn._native import streams, torch_internals
+from rhgnn._native import cuda_graphs, streams, torch_internals
 from rhgnn._ops.backends import choice
 from rhgnn._ops.backends.cuda import Cuda
 from rhgnn._sparse import cache
-from rhgnn.training import _graphed as graphed
 from support import pretend
-from support.replay import Recording
+from support.replay import Recording, RecordingCuda
 
 ON_GPU = os.environ.get("RHGNN_TEST_GPU") == "1"
 STANDIN = Path(__file__).resolve().parents[3] / "build" / "standin" / "libcuda.so"
@@ -120,7 +119,7 @@ class Place:
             yield waits
             self.pretence.waits = []
         else:
-            with graphed._watching_for_waits() as waits:
+            with cuda_graphs.watching_for_waits() as waits:
                 yield waits
 
     def captured(self, function):
@@ -168,6 +167,10 @@ def _places():
 
 @pytest.fixture(params=_places())
 def place(request, monkeypatch):
+    yield from placed(request, monkeypatch)
+
+
+def placed(request, monkeypatch):
     back_end, index = request.param.split("-")
     has_kernels = back_end == "kernels"
     rhgnn.empty_cache()
@@ -195,6 +198,10 @@ def place(request, monkeypatch):
 
 @pytest.fixture
 def capturing(place, at_any_size, monkeypatch):
+    let_capture_see(place, monkeypatch)
+
+
+def let_capture_see(place, monkeypatch):
     """The pretend device's tensors are a subclass, which capture would leave alone."""
     if place.pretence:
         internals = types.SimpleNamespace(
@@ -202,3 +209,13 @@ def capturing(place, at_any_size, monkeypatch):
         )
         monkeypatch.setattr(session, "torch_internals", internals)
         monkeypatch.setattr(session, "_KNOWN_TYPES", session._KNOWN_TYPES | {pretend.Elsewhere})
+
+
+@pytest.fixture
+def replaying(place, capturing, monkeypatch):
+    return with_graphs(place, monkeypatch)
+
+
+def with_graphs(place, monkeypatch):
+    """The pretend device gets CUDA graphs, and a generator of its own. It gives their controls."""
+    return RecordingCuda(place.pretence).install(monkeypatch) if place.pretence else None

@@ -26,6 +26,7 @@ DEVICE, CPU = torch.device("meta"), torch.device("cpu")
 aten = torch.ops.aten
 _READS = (aten._local_scalar_dense, aten.equal, aten.nonzero, aten.is_nonzero)
 _MAY_MIX = (aten.copy_, aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+_RENAMING = (aten._unsafe_view.default, aten.is_coalesced.default, aten.sparse_dim.default)
 _ON_HOST = ("members", "indptr", "weights", "owners", "seed", "endpoints", "constant")
 
 
@@ -73,10 +74,16 @@ class Elsewhere(torch.Tensor):
 
     @staticmethod
     def __new__(cls, values):
-        layout = values.shape, values.stride(), values.storage_offset()
-        tensor = cls._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)
+        layout = (values.shape,)
+        if values.layout == torch.strided:
+            layout += values.stride(), values.storage_offset()
+        options = {"dtype": values.dtype, "device": DEVICE, "layout": values.layout}
+        tensor = cls._make_wrapper_subclass(cls, *layout, **options)
         tensor.held = values
         return tensor
+
+    def data_ptr(self):
+        return self.held.data_ptr()
 
     @classmethod
     def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
@@ -97,17 +104,36 @@ class Pretence(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.waits = []
+        # The work that has been given to the device, and what is to be told of each wait.
+        self.launches, self.on_wait = [], None
+        # What draws for the device, if the CPU's generator does not.
+        self.generator = None
         # A mode that sees what the device does, on the tensors that hold the values.
         self.beneath = contextlib.nullcontext()
 
+    def wait(self, name):
+        self.waits.append(name)
+        if self.on_wait:
+            self.on_wait()
+
+    def drawn(self, func, args, kwargs):
+        """Runs an op on the tensors that hold the values."""
+        is_random = torch.Tag.nondeterministic_seeded in func.tags and self.generator
+        with self.generator.drawing() if is_random else contextlib.nullcontext():
+            return func(*args, **kwargs)
+
     def first_equal(self, given, candidates):
         """The cache's comparison, which hands addresses to a kernel and then waits."""
-        self.waits.append("compare")
+        self.wait("compare")
+        self.launches += ["compare"] * (len(given) * len(candidates))
         with _disable_current_modes():
             return compare.first_equal(*tree_map(_unwrapped, (given, candidates)))
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():  # no mode sees what a real device does either
+            return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func, args, kwargs):
         leaves, target = tree_leaves((args, kwargs)), kwargs.get("device")
         away = any(isinstance(leaf, Elsewhere) for leaf in leaves)
         if not away and target != DEVICE:
@@ -124,10 +150,15 @@ class Pretence(TorchDispatchMode):
             func is aten.copy_.default and args[2:] == (True,)
         )
         is_copy = (mixed or target == CPU) and not is_queued
-        if is_copy or func.overloadpacket in _READS:
-            self.waits.append(str(func))
+        is_masked = func.overloadpacket in _MAY_MIX[1:] and any(
+            index is not None and index.dtype == torch.bool for index in args[1]
+        )
+        if is_copy or is_masked or func.overloadpacket in _READS:
+            self.wait(str(func))
+        if not (func.is_view or "empty" in func.__name__ or func in _RENAMING):
+            self.launches.append(str(func))
         with self.beneath:
-            result = func(*plain, **options)
+            result = self.drawn(func, plain, options)
         if target == CPU or (func is aten.copy_.default and not isinstance(args[0], Elsewhere)):
             return result
         result = tree_map_only(torch.Tensor, Elsewhere, result)
@@ -146,9 +177,10 @@ class Pretence(TorchDispatchMode):
         for argument, value in zip(func._schema.arguments, args, strict=True):
             if argument.name not in _ON_HOST and _is_host_array(value):
                 raise RuntimeError(f"{name} got its {argument.name} on the CPU")
+        self.launches.append(name)
         with taking_the_cpu_for_a_device(), self.beneath:
             result = func(*plain)
         if name == "hypergcn_endpoints":
-            self.waits.append(name)
+            self.wait(name)
             return result
         return tree_map_only(torch.Tensor, Elsewhere, result)

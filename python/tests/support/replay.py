@@ -6,12 +6,14 @@ import warnings
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from rhgnn._native import streams
+from rhgnn._capture import routing
+from rhgnn._capture.replay import prospects
+from rhgnn._native import cuda_graphs, streams
 from rhgnn._native.library import Library
-from support.pretend import binding_under_modes
+from support.pretend import DEVICE, binding_under_modes
 
 _KERNEL = torch._C.DispatchKey.CompositeExplicitAutograd
 _QUERIES = ("cuda_map_scratch", "cuda_bind", "cuda_pieces", "cuda_reads_gradient")
@@ -24,9 +26,9 @@ def _copied(struct):
 class Recording(TorchDispatchMode):
     """No Python of the step's runs in a replay: only torch's ops, and the launches."""
 
-    def __init__(self):
+    def __init__(self, run=lambda func, args, kwargs: func(*args, **kwargs)):
         super().__init__()
-        self.work = []
+        self.work, self.run = [], run
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -37,7 +39,8 @@ class Recording(TorchDispatchMode):
         result = func(*args, **kwargs)
 
         def again():
-            for old, new in zip(*map(tree_leaves, (result, func(*args, **kwargs))), strict=True):
+            anew = self.run(func, args, kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(anew), strict=True):
                 # A sparse result only wraps dense tensors, which have been filled already.
                 is_dense = isinstance(old, torch.Tensor) and old.layout == torch.strided
                 if is_dense and old.data_ptr() != new.data_ptr():
@@ -73,65 +76,116 @@ class Recording(TorchDispatchMode):
             work()
 
 
+class Generator:
+    """A seed and an offset. As torch's, it refuses to draw after a capture that did not end."""
+
+    def __init__(self, seed=0, offset=0):
+        self.seed, self.offset, self.is_capturing = seed, offset, False
+
+    def initial_seed(self):
+        return self.seed
+
+    def manual_seed(self, seed):
+        self.seed, self.offset = seed, 0
+
+    def get_offset(self):
+        assert not self.is_capturing
+        return self.offset
+
+    def set_offset(self, offset):
+        assert offset % 4 == 0 and not self.is_capturing
+        self.offset = offset
+
+    def clone_state(self):
+        return Generator(self.seed, self.offset)
+
+    def graphsafe_set_state(self, other):
+        vars(self).update(vars(other))
+
+    @contextlib.contextmanager
+    def drawing(self):
+        state = torch.default_generator.get_state()
+        torch.default_generator.manual_seed(hash((self.seed, self.offset)) % 2**32)
+        self.offset += 4
+        try:
+            yield
+        finally:
+            torch.default_generator.set_state(state)
+
+
 class _Stream:
     def wait_stream(self, other):
         pass
 
 
-class _Generator:
-    """As torch's, it refuses to draw after a capture that did not end, until it gets new state."""
+class _Graph:
+    def __init__(self, cuda):
+        self.cuda, self.recording = cuda, Recording(cuda.pretence.drawn)
 
-    is_capturing = False
+    def capture_begin(self, pool, capture_error_mode):
+        def refuse():
+            self.has_failed = True
+            raise RuntimeError("operation not permitted when stream is capturing")
 
-    def clone_state(self):
-        return _Generator()
+        pretence, generator = self.cuda.pretence, self.cuda.default_generators[0]
+        self.pool, self.has_failed, self.stack = pool, False, contextlib.ExitStack()
+        self.stack.enter_context(self.recording.frozen_launches())
+        patch = self.stack.enter_context(pytest.MonkeyPatch.context())
+        for name, value in (("beneath", self.recording), ("on_wait", refuse), ("launches", [])):
+            patch.setattr(pretence, name, value)
+        patch.setattr(generator, "offset", generator.offset)
+        generator.is_capturing = True
+        self.cuda.open_pools.append(pool)
 
-    def graphsafe_set_state(self, other):
-        self.is_capturing = other.is_capturing
+    def capture_end(self):
+        self.stack.close()
+        if self.has_failed:
+            raise RuntimeError("operation failed due to a previous error during capture")
+        self.cuda.default_generators[0].is_capturing = False
+        self.cuda.open_pools.remove(self.pool)
 
-
-class _Waits(TorchDispatchMode):
-    def __init__(self, action):
-        super().__init__()
-        self.action = action
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func is torch.ops.aten._local_scalar_dense.default:
-            self.action()
-        return func(*args, **(kwargs or {}))
+    def replay(self):
+        self.cuda.pretence.launches.append("graph")
+        with _disable_current_modes():
+            self.recording.replay()
 
 
 class RecordingCuda:
-    """What `rhgnn train` uses of ``torch.cuda``. Reading a number is its one kind of wait."""
+    """What rhgnn uses of ``torch.cuda`` to make graphs, for the pretend device."""
 
-    CUDAGraph = Recording
-
-    def __init__(self):
-        self.default_generators, self._watch = [_Generator()], contextlib.ExitStack()
+    def __init__(self, pretence):
+        self.pretence, pretence.generator = pretence, Generator()
+        self.default_generators, self.free = [pretence.generator], 1 << 40
         self.Stream = self.current_stream = lambda device=None: _Stream()
         self.device = self.stream = contextlib.nullcontext
-        self.current_device = self.get_sync_debug_mode = lambda: 0
+        self.memory_reserved = self.memory_allocated = self.synchronize = lambda device: 0
+        self.get_sync_debug_mode = lambda: 0
         # The pools that the allocator serves a capture from.
         self.graph_pool_handle, self.open_pools = object, []
 
-    def manual_seed(self, seed):
-        assert not self.default_generators[0].is_capturing
-        torch.manual_seed(seed)
+    def CUDAGraph(self):
+        return _Graph(self)
+
+    def is_initialized(self):
+        return True
+
+    def mem_get_info(self, device):
+        return self.free, 1 << 40
 
     def set_sync_debug_mode(self, mode):
-        self._watch.close()
-        if mode == "warn":
-            message = "called a synchronizing CUDA operation"
-            self._watch.enter_context(_Waits(lambda: warnings.warn(message, stacklevel=1)))
+        def warn():
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
-    @contextlib.contextmanager
-    def graph(self, graph, pool, stream):
-        def refuse():
-            raise RuntimeError("operation not permitted when stream is capturing")
+        self.pretence.on_wait = warn if mode == "warn" else None
 
-        self.default_generators[0].is_capturing = True
-        self.open_pools.append(pool)
-        with torch.random.fork_rng([]), graph.capturing(), _Waits(refuse):
-            yield
-        self.default_generators[0].is_capturing = False
-        self.open_pools.remove(pool)
+    def install(self, patch):
+        patch.setattr(cuda_graphs, "cuda", self)
+        patch.setattr(cuda_graphs, "is_available", lambda device: device == DEVICE)
+        patch.setattr(cuda_graphs, "current_device", lambda: DEVICE)
+        patch.setattr(
+            cuda_graphs, "abandon_graph_pool", lambda _, pool: self.open_pools.remove(pool)
+        )
+        patch.setattr(prospects, "is_intercepted", lambda: False)
+        patch.setattr(torch.cuda, "manual_seed_all", self.default_generators[0].manual_seed)
+        routing.route_own_models()
+        return self

@@ -1,0 +1,349 @@
+"""Compares a forward pass with its tape, and has the recorded program do the work.
+
+At the first call that differs, the stretch's effects are undone, and its calls are made for real.
+"""
+
+import weakref
+from collections.abc import Container
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._native import torch_internals
+from ..._sparse import cache
+from .. import profile
+from ..calls import mapped
+from ..lazy import Lazy, fill, real
+from ..rules import DESCRIBING
+from ..session import Habits, Session
+from . import state
+from .agreement import agree
+from .bound import DivergedError
+from .tape import Entry, Group, Numbers, Results, Slot, Tape, words
+from .taped import Taped
+
+# Of a larger tensor that NumPy shares, no copy is kept for making its calls again.
+_MOST_COPIED = 1 << 20
+_ASK, _AUTOCAST, _PASSED = state.ASK, state.AUTOCAST, torch_internals.MODE_CALLS
+_CHANGED_CALLS = "its calls change from step to step"
+
+
+class Player(Taped):
+    def __init__(self, habits: Habits, tape: Tape) -> None:
+        super().__init__(habits)
+        self.tape, self.index = tape, -1
+        self.changed: tuple[int, int] | None = None  # the constant that has, by stretch and place
+        self.is_wrong = False  # whether a first replay has failed its check
+        self.has_captured, self.has_run_ours = tape.has_captured, True
+        self._next_stretch()
+
+    def report(self, operation: str, reason: str | None) -> None:
+        """Calls that are made again have been reported from the tape."""
+        if not self.is_busy or not self._position:
+            super().report(operation, reason)
+
+    def _next_stretch(self) -> None:
+        self.index += 1
+        self._position = self._made = 0  # among its entries, and the calls before them
+        if self.index == len(self.tape.stretches):
+            self.is_on_tape, self._tensors, self._table = False, list[Any](), list[Any]()
+            return
+        self._stretch = stretch = self.tape.stretches[self.index]
+        self._entries, stretch.owner.session = stretch.entries, self
+        self._tensors, self._table = stretch.tensors.copy(), stretch.program.table.copy()
+        # For each change that a divergence must undo: its entry, its owner, and the earlier state.
+        self._undo: list[tuple[int, Any, Any]] = []
+        self._unchecked: list[Slot] = []
+        self._checked: dict[Slot, Tensor] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._is_retired or self.is_busy or not self.is_on_tape:
+            return self.off_tape(func, types, args, kwargs or {})
+        if func in _PASSED or (Lazy not in types and func in DESCRIBING):
+            return func(*args, **(kwargs or {}))
+        entry, tensors = self._entries[self._position], self._tensors
+        modes = tuple(map(_ASK, self.probes))
+        if modes[_AUTOCAST]:
+            modes += state.autocast_dtypes()
+        if func != entry.func or modes != entry.modes or self._made < len(self._stretch.before):
+            return self._unexpected(func, types, args, kwargs or {})
+        self.is_busy = True
+        try:
+            items = [*args, *kwargs, *kwargs.values()] if kwargs else [*args]
+            for item, wanted in zip(items, entry.pattern, strict=False):
+                if item is wanted:
+                    continue
+                if (kind := type(wanted)) is Slot:
+                    if tensors[wanted.place] is not item or wanted.parts:
+                        self._bind(wanted, item)
+                elif kind is Group and type(item) is wanted.kind:
+                    parts = (item.start, item.stop, item.step) if wanted.kind is slice else item
+                    if len(parts) != wanted.size:
+                        break
+                    items += parts
+                elif kind is Numbers:
+                    if not wanted.matches(item):
+                        break
+                elif (
+                    type(item) is not kind
+                    or item != wanted
+                    or (kind is float and not item and repr(item) != repr(wanted))
+                ):
+                    break
+            else:
+                if len(items) == len(entry.pattern) and len(args) == len(entry.call.args):
+                    moment = entry.moment
+                    if entry.shared or entry.is_read or moment.generators or moment.edited or (
+                        self._unchecked and moment.needs_constants
+                    ):  # fmt: skip
+                        self._prepare(entry)
+                    for action in moment.actions:
+                        action(self._table, modes)
+                    self._position += 1
+                    for note in entry.notes if profile.active else ():
+                        super().report(*note)
+                    answer = entry.answer
+                    return tensors[answer.place] if type(answer) is Slot else self._answer(answer)
+            raise DivergedError(_CHANGED_CALLS)
+        except Exception as error:  # torch raises its own once the call is made for real
+            problem = str(error)
+        finally:
+            self.is_busy = False
+        del tensors, items
+        with self.working():
+            self._diverge(problem)
+        return self.perform(func, args, kwargs or {})
+
+    def _answer(self, answer: Any) -> Any:
+        if type(answer) is Results:
+            return answer.kind([slot and self._tensors[slot.place] for slot in answer.slots])
+        return mapped(lambda item: item, answer) if type(answer) is list else answer
+
+    def _unexpected(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The stretch ends here, or else the replay does."""
+        if self._position:
+            with self.working():
+                self.end_stretch()
+            if self.is_on_tape:
+                return self.__torch_function__(func, types, args, kwargs)
+        elif self._stretch.before[self._made : self._made + 1] == [func]:
+            self._made += 1
+            return self.perform_now(func, args, kwargs)
+        else:
+            self._stop(_CHANGED_CALLS)
+        return self.perform(func, args, kwargs)
+
+    def _bind(self, slot: Slot, item: Any) -> None:
+        """Takes an external where it is first used."""
+        known = self._tensors[slot.place]
+        if slot.describe is None or (known is not None and known is not item):
+            raise DivergedError(_CHANGED_CALLS)
+        if slot.number is None:
+            facts, parts = slot.describe(item) or (None, ())
+            if facts != slot.description:
+                raise DivergedError("a layer or a hypergraph changes from step to step")
+            for part, tensor in zip(slot.parts, parts, strict=True):
+                if self._tensors[part.place] is not tensor:
+                    self._bind(part, tensor)
+        elif (
+            not isinstance(item, Tensor)
+            or type(item) is Lazy
+            or slot.describe(item) != slot.description
+        ):
+            raise DivergedError("its sizes change from step to step")
+        else:
+            self._table[slot.number] = item
+        self._tensors[slot.place] = item
+        if slot.copies is None or slot.description[-1] or self._checked.get(slot) is item:
+            return
+        if item.is_cpu:
+            self._compare(slot, item)
+        else:
+            self._unchecked.append(slot)
+
+    def _compare(self, slot: Slot, tensor: Tensor) -> None:
+        if not cache.same(words(tensor), slot.copies or ()):
+            self.changed = self.index, slot.place
+            raise DivergedError("a constant has changed")
+
+    def _compare_on_device(self) -> None:
+        """One wait serves those too that the program is likely to use later in the stretch."""
+        likely: dict[Slot, Tensor] = {}
+        for slot in self._stretch.on_device:
+            tensor = self._tensors[slot.place]
+            if tensor is not None:
+                likely |= {slot: tensor} if slot in self._unchecked else {}
+            elif (tensor := slot.latest()) is not None and slot not in self._checked:
+                likely |= {slot: tensor} if slot.describe(tensor) == slot.description else {}
+        given = [array for tensor in likely.values() for array in words(tensor)]
+        if cache.same(given, [copy for slot in likely for copy in slot.copies or ()]):
+            self._checked |= likely
+        else:
+            for slot in self._unchecked:
+                self._compare(slot, self._tensors[slot.place])
+        for slot in self._unchecked:
+            slot.latest = weakref.ref(self._tensors[slot.place])
+        self._unchecked = []
+
+    def _prepare(self, entry: Entry, is_final: bool = False) -> None:
+        """Checks what the entry relies on, and notes what it is about to change."""
+        moment, position = entry.moment, self._position
+        if self._unchecked and (entry.is_read or moment.needs_constants or entry.func is None):
+            self._compare_on_device()
+        for slot in entry.shared:
+            tensor = self._tensors[slot.place]
+            if slot.copies is not None:
+                self._compare(slot, tensor)
+            for array in torch_internals.arrays(tensor):
+                if array.nbytes <= _MOST_COPIED:
+                    self._undo.append((position, array.data, array.data.clone()))
+        for generator in moment.generators:
+            self._undo.append((position, generator, state.state_of(generator)))
+        for number in () if is_final else moment.edited:
+            tensor = self._table[number].data
+            self._undo.append((-1, tensor, tensor.clone()))
+
+    def end_stretch(self) -> None:
+        if not self._position:
+            return
+        stretch, entry = self._stretch, self._entries[self._position]
+        held = stretch.held(self._tensors)
+        try:
+            modes = state.modes(self.probes)
+            if entry.func is not None or modes[state.SETTINGS] != self.modes[state.SETTINGS]:
+                raise DivergedError(_CHANGED_CALLS)
+            if None in map(_number, held):
+                raise DivergedError("it keeps other tensors from step to step")
+            if stretch.edited and stretch.shares(self._tensors) != stretch.sharing:
+                raise DivergedError("its inputs share memory in other ways from step to step")
+            self._prepare(entry, stretch.is_checked and not entry.moment.has_guards)
+            for action in entry.moment.actions:
+                action(self._table, modes)
+        except Exception as error:
+            problem = str(error)
+        else:
+            values = [self._table[slot.number] for slot in held]
+            if stretch.is_checked:
+                self._hand_out(held, values, stretch.program.unused)
+            else:
+                self._hand_out(held, self._check(held, values))
+            if self.is_on_tape:
+                self._next_stretch()
+            return
+        self._diverge(problem)
+
+    def _check(self, held: list[Slot], values: list[Tensor]) -> list[Tensor]:
+        """The eager results, with which those of a first replay are compared."""
+        edited = [self._tensors[slot.place].data for slot in self._stretch.edited]
+        left = [tensor.clone() for tensor in edited]
+        expected = self._make_for_real(held)
+        self._stretch.is_checked = agree([*values, *left], [*expected, *edited])
+        if not self._stretch.is_checked:
+            self.is_wrong = True
+            self._stop("its first replay differed from the eager pass")
+        return expected
+
+    def _hand_out(
+        self, held: list[Slot], values: list[Tensor], unused: Container[Any] = ()
+    ) -> None:
+        for slot, value in zip(held, values, strict=True):
+            fill(self._tensors[slot.place], value, slot.number in unused)
+            self._stretch.renew(slot)
+        self._stretch.owner.session = None
+
+    def _stop(self, problem: str) -> None:
+        self.is_on_tape, self.problem, self._stretch.owner.session = False, problem, None
+
+    def _diverge(self, problem: str) -> None:
+        held = self._stretch.held(self._tensors)
+        self._table = []
+        self.is_on_tape, self.problem = False, problem
+        try:
+            self._hand_out(held, self._make_for_real(held))
+        except BaseException:
+            for slot in held:
+                self._stretch.renew(slot)
+            raise
+        finally:
+            self._stretch.owner.session, self._tensors = None, []
+        if state.modes(self.probes)[state.STREAM] != self.modes[state.STREAM]:
+            torch.cuda.synchronize()  # the program's other stream has not waited for this work
+
+    def _make_for_real(self, held: list[Slot]) -> list[Tensor]:
+        """Makes the stretch's calls so far, each in the state that it was first made in."""
+        entries, undo = self._entries[: self._position], self._undo
+        last_use = {
+            s: i
+            for i, e in enumerate(entries)
+            for s in (*_slots(e.answer), *e.pattern)
+            if type(s) is Slot
+        }
+        made = {s: self._tensors[s.place] for s in self._stretch.slots if s.describe}
+        # What the program has done to its generators and arrays since then holds afterwards.
+        now = {id(owner): (owner, _state_of(owner)) for place, owner, _ in undo if place >= 0}
+        now |= {id(o): (o, old) for place, o, old in undo if place == len(entries)}
+        for place, owner, old in reversed(undo):
+            if place < 0:
+                _restore(owner, old)
+        try:
+            for position, entry in enumerate(entries):
+                for place, owner, old in undo:
+                    if place == position:
+                        _restore(owner, old)
+                self._make_again(entry, made)
+                for slot in [s for s in made if last_use.get(s) == position and s not in held]:
+                    del made[slot]
+            Session.settle(self)
+        finally:
+            for owner, old in now.values():
+                _restore(owner, old)
+        # Each placeholder takes its value's Python object over, so no other may have that.
+        taken, values = {*map(id, self._tensors)}, [real(made[slot]) for slot in held]
+        for place, value in enumerate(values):
+            if id(value) in taken:
+                with torch.set_grad_enabled(value.requires_grad):
+                    values[place] = value.clone() if value.is_sparse else value[...]
+            taken.add(id(value))
+        return values
+
+    def _make_again(self, entry: Entry, made: dict[Slot, Any]) -> None:
+        def argument(item: Any) -> Any:
+            return (
+                made[item] if type(item) is Slot else item.items if type(item) is Numbers else item
+            )
+
+        for slot in entry.pattern:
+            is_layer = type(slot) is Slot and slot.describe and slot.number is None
+            if is_layer and (slot.describe(made[slot]) or [None])[0] != slot.description:
+                raise RuntimeError(
+                    "a layer or a hypergraph was changed after its use, within one call of a model "
+                    "that rhgnn was replaying. Pass replay=False, or --no-replay."
+                )
+        if (slots := _slots(entry.answer)) or entry.answer is None:
+            with state.under(entry.modes):
+                result = self.perform(entry.func, *mapped(argument, entry.call[1:]))
+            if slots:
+                made.update(
+                    zip(slots, [result] if isinstance(result, Tensor) else result, strict=True)
+                )
+
+
+def _slots(answer: Any) -> Any:
+    return [answer] if type(answer) is Slot else answer.slots if type(answer) is Results else ()
+
+
+def _number(slot: Slot) -> int | None:
+    return slot.number
+
+
+def _state_of(owner: Any) -> Any:
+    return owner.clone() if isinstance(owner, Tensor) else state.state_of(owner)
+
+
+def _restore(owner: Any, old: Any) -> None:
+    """An array that is as it was is left alone, as its memory may be read-only."""
+    if not isinstance(owner, Tensor):
+        state.restore(owner, old)
+    elif not owner.is_cpu or not cache.same(words(owner), [*map(Tensor.contiguous, words(old))]):
+        owner.copy_(old)

@@ -1,0 +1,367 @@
+"""Records one forward pass: the program's calls on a tape, and what they lead to in a program.
+
+The program gets placeholders here as it will in a replay, so it makes the same calls in both.
+"""
+
+import weakref
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..._native import torch_internals
+from .. import writes
+from ..calls import Call, leaves, mapped
+from ..lazy import Lazy, fill, node_of, real
+from ..rules import DESCRIBING, RULES, spellings
+from ..session import WHOLE, Habits, Session, is_plain
+from . import layers, state
+from .folding import fold
+from .program import Program
+from .tape import LITERALS, Entry, Group, Numbers, Placeholder, Results, Slot, Stretch, Tape
+from .taped import Taped
+from .trace import CHANGING_STRUCTURE, Step, Tracer, Value
+
+_FACTS = DESCRIBING | {
+    *spellings("stride", "is_contiguous", "dense_dim", "sparse_dim", "get_device", "type"),
+    *(getattr(Tensor, name).__get__ for name in ("requires_grad", "is_quantized", "is_mkldnn")),
+}  # fmt: skip
+_READS = frozenset(spellings(
+    "item", "tolist", "equal", "allclose", "is_nonzero", "_nnz", "is_coalesced",
+    "__int__", "__float__", "__bool__", "__index__",
+))  # fmt: skip
+_VIEWING = frozenset(getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "data"))
+# They copy an array. Others may return its very memory.
+_TAKING_ARRAYS = frozenset(spellings("__getitem__", "__setitem__", "tensor", "new_tensor"))
+_HANDING_OUT = writes.EXPOSING | {"backward", "grad", "register_hook", "retain_grad", "__set__"}
+_LONG_LIST, _MOST_CALLS = 16, 1 << 13
+
+
+class _UnrecordableError(Exception):
+    pass
+
+
+class Recorder(Taped):
+    """``varying`` has the externals that have proved not to be constant, by stretch and place."""
+
+    def __init__(self, habits: Habits, varying: set[tuple[int, int]]) -> None:
+        super().__init__(habits)
+        self.varying, self.tape = varying, Tape([], 0)
+        self.is_steady = True
+        self._before: list[Any] = []
+        self._notes: list[tuple[str, str | None]] = []
+        self._begin()
+
+    def report(self, operation: str, reason: str | None) -> None:
+        self._notes.append((operation, reason))
+        super().report(operation, reason)
+
+    def _begin(self) -> None:
+        self._trace, self._entries, self._slots = Tracer(self.probes), list[Entry](), list[Slot]()
+        self._externals: dict[int, tuple[Any, Slot]] = {}  # by their ids
+        self._placeholders: dict[int, weakref.ref[Tensor]] = {}  # by the ids of what they hide
+        self._values: dict[Slot, Value] = {}
+        self._notes = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._is_retired or self.is_busy or not self.is_on_tape:
+            return self.off_tape(func, types, args, kwargs)
+        if func in torch_internals.MODE_CALLS or (func in DESCRIBING and Lazy not in types):
+            return func(*args, **kwargs)
+        self.is_busy = True
+        try:
+            modes = state.modes(self.probes)
+            if modes[state.SETTINGS] != self.modes[state.SETTINGS]:
+                self._trace.refuse("it changes the stream, or one of torch's settings")
+            elif (entry := self._entry_for(func, modes, args, kwargs)) is not None:
+                return self._record(entry, args, kwargs)
+            self.end_stretch(is_needless=func not in WHOLE)
+            self._before.append(func)
+        finally:
+            self.is_busy = False
+        return self.perform_now(func, args, kwargs)
+
+    def _entry_for(self, func: Any, modes: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:
+        """None for a call that has to be made for real."""
+        name, items = getattr(func, "__name__", ""), leaves((args, kwargs))
+        if modes[state.FOREIGN] != self.modes[state.FOREIGN]:
+            return None
+        if name in _HANDING_OUT or (name == "__get__" and func not in _FACTS | _VIEWING):
+            return None
+        if func in WHOLE:
+            # On the CPU a bound layer is as quick as a replay, and keeps more work.
+            if not WHOLE[func] and all(
+                t.device.type == "cpu" for t in map(_hidden, items) if isinstance(t, Tensor)
+            ):
+                return None
+        elif writes.is_custom(func) and func not in RULES:
+            return None
+        count, pattern = len(self._slots), list[Any]()
+        try:
+            flat = [*args, *kwargs, *kwargs.values()]
+            for item in flat:
+                pattern.append(wanted := self._wanted(func, item))
+                if type(wanted) is Group:
+                    flat += (item.start, item.stop, item.step) if type(item) is slice else item
+        except _UnrecordableError:
+            self._forget_slots(count)
+            return None
+        by_id = {id(item): wanted for item, wanted in zip(flat, pattern, strict=True)}
+        return Entry(func, modes, pattern, Call(func, *_template((args, kwargs), by_id)))
+
+    def _wanted(self, func: Any, item: Any) -> Any:
+        kind = type(item)
+        if isinstance(item, LITERALS) or (
+            func in WHOLE and callable(item) and not layers.is_describable(item)
+        ):
+            return item
+        if kind is np.ndarray and func in _TAKING_ARRAYS and item.dtype != object:
+            return Numbers(item)
+        if kind is list and len(item) > _LONG_LIST and {*map(type, item)} <= {int, bool}:
+            return Numbers(item)
+        if kind in (tuple, list):
+            return Group(kind, len(item))
+        if kind is slice and all(
+            isinstance(i, LITERALS) for i in (item.start, item.stop, item.step)
+        ):
+            return Group(slice, 3)
+        if (placeholder := _placeholder(item)) is not None and placeholder.owner() is self:
+            return placeholder.slot
+        return self._external(func, item)
+
+    def _external(self, func: Any, item: Any) -> Slot:
+        if id(item) in self._externals:
+            return self._externals[id(item)][1]
+        slot = Slot(len(self._slots))
+        if (
+            isinstance(item, Tensor)
+            and type(item) is not Lazy
+            and is_plain(item)
+            and not item.is_complex()
+        ):
+            slot.describe, parts = torch_internals.describe_tensor, list[Tensor]()
+            slot.description = slot.describe(item)
+            value = self._trace.external(
+                item, (len(self.tape.stretches), slot.place) in self.varying
+            )
+            slot.number, self._values[slot] = value.number, value
+        elif func in WHOLE and (description := layers.describe(item)) is not None:
+            slot.describe, (slot.description, parts) = layers.describe, description
+        else:
+            raise _UnrecordableError
+        self._slots.append(slot)
+        self._externals[id(item)] = item, slot
+        slot.parts = [self._external(func, part) for part in parts]
+        return slot
+
+    def _forget_slots(self, count: int) -> None:
+        """Drops the externals that only a call which stays off the tape has named."""
+        for slot in self._slots[count:]:
+            if value := self._values.pop(slot, None):
+                value.is_varying = True
+        del self._slots[count:]
+        self._externals = {k: v for k, v in self._externals.items() if v[1].place < count}
+
+    def _record(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+        trace, func = self._trace, entry.func
+        trace.entry, first = len(self._entries), len(trace.steps)
+        hidden = mapped(_hidden, (args, kwargs))
+        tensors = [t for t in leaves(hidden) if isinstance(t, Tensor) and type(t) is not Lazy]
+        before = [*map(torch_internals.describe_tensor, tensors)]
+        self._notes = entry.notes
+        try:
+            result = trace.run(self.perform, func, *hidden)
+        except BaseException:
+            trace.refuse("one of its calls raises an error")
+            raise
+        own = [step for step in trace.steps[first:] if step.call.func == func][-1:]
+        is_reshaped = (
+            any(
+                old[:5] + old[6:] != new[:5] + new[6:]
+                or (old[5] != new[5] and not (own and own[0].written))
+                for old, new in zip(
+                    before, map(torch_internals.describe_tensor, tensors), strict=True
+                )
+            )
+            and trace.steps[first:] == own
+        )
+        if is_reshaped or not self._can_answer(entry, result, own[0] if own else None):
+            return self._leave_off_tape(entry, result, own)
+        if any(_edits_history(step) for step in trace.steps[first:]):
+            trace.refuse("it edits an input that has a gradient")
+        for slot in (slot for slot in entry.pattern if type(slot) is Slot):
+            if slot.describe is layers.describe and not self._is_unchanged(slot):
+                trace.is_steady = False  # a layer has filled a cache of its own
+        used = {memory for t in tensors if (v := trace.known(t)) for memory in v.memories}
+        entry.shared = [
+            slot for slot, value in self._values.items()
+            if slot.description[-1] and not used.isdisjoint(value.memories)
+        ]  # fmt: skip
+        self._entries.append(entry)
+        if len(self._entries) > _MOST_CALLS:
+            trace.refuse("it makes too many calls")
+        if isinstance(result, Tensor):
+            entry.answer, result = self._handed_out(result)
+        elif isinstance(result, tuple | list) and any(isinstance(item, Tensor) for item in result):
+            slots, items = zip(*map(self._handed_out, result), strict=True)
+            entry.answer, result = Results(type(result), slots), type(result)(items)
+        else:
+            entry.answer = mapped(lambda item: item, [result])[0]
+        return result
+
+    def _is_unchanged(self, slot: Slot) -> bool:
+        item = next(item for item, each in self._externals.values() if each is slot)
+        return (layers.describe(item) or [None])[0] == slot.description
+
+    def _can_answer(self, entry: Entry, result: Any, own: Step | None) -> bool:
+        """Whether a replay could give this result without making the call."""
+        items = (
+            result
+            if type(result) in (tuple, list) or torch_internals.is_struct(result)
+            else [result]
+        )
+        if own is not None and (own.is_custom or _edits_history(own)):
+            return False
+        if any(isinstance(item, Tensor) for item in items):
+            is_dynamic = own is not None and own.varies and own.is_dynamic
+            return not is_dynamic and all(i is None or _is_usual(i) for i in items)
+        if entry.func in _READS:
+            entry.is_read = True
+            if own is not None and not own.varies:
+                self._trace.read |= own.roots
+            return own is not None and not own.varies
+        is_edit = own is not None and bool(own.written)
+        return entry.func in _FACTS or (result is None and (is_edit or entry.func in WHOLE))
+
+    def _leave_off_tape(self, entry: Entry, result: Any, own: list[Step]) -> Any:
+        """The call has been made, but a replay will end the stretch before it, and make it anew."""
+        trace = self._trace
+        if own and trace.steps[-1] is own[0]:
+            trace.drop_last()
+        elif own:
+            trace.refuse("one of its calls cannot be replayed")
+        if any(
+            step.entry == trace.entry and (step.advance or step.draws_on_host)
+            for step in trace.steps
+        ):
+            trace.refuse("it draws in a call that cannot be replayed")
+        mine = {slot for entry in self._entries for slot in entry.pattern if type(slot) is Slot}
+        mine |= {part for slot in mine for part in slot.parts}
+        used = {value for step in trace.steps for value in step.inputs}
+        new = [s for s in self._slots if s.describe and s not in mine]
+        if any(self._values.get(slot) in used for slot in new):
+            trace.refuse("one of its calls cannot be replayed")
+        self._forget_slots(min((slot.place for slot in new), default=len(self._slots)))
+        by_id = {id(p.hidden): t for t, p in self._alive()}
+        result = mapped(lambda item: by_id.get(id(item), item), [result])[0]
+        self.end_stretch(is_needless=True)
+        self._before.append(entry.func)
+        return result
+
+    def _handed_out(self, tensor: Tensor | None) -> tuple[Slot | None, Tensor | None]:
+        if tensor is None:
+            return None, None
+        if id(tensor) in self._externals:
+            return self._externals[id(tensor)][1], tensor
+        known: Any = self._placeholders.get(id(tensor), lambda: None)()
+        if known is None or known._rhgnn_node.hidden is not tensor:
+            like = node_of(tensor) if type(tensor) is Lazy else tensor
+            self._slots.append(
+                slot := Slot(len(self._slots), like=(like.shape, like.dtype, like.device))
+            )
+            placeholder = Placeholder(slot, weakref.ref(self))
+            known, placeholder.hidden = placeholder.tensor(), tensor
+            self._placeholders[id(tensor)] = weakref.ref(known)
+        return known._rhgnn_node.slot, known
+
+    def make_real(self, hidden: Tensor) -> None:
+        with self.working():
+            self._trace.run(real, hidden)
+
+    def _alive(self) -> list[tuple[Tensor, Any]]:
+        return [(t, node_of(t)) for ref in self._placeholders.values() if (t := ref()) is not None]
+
+    def end_stretch(self, is_needless: bool = False) -> None:
+        """``is_needless`` says that an ordinary session would leave its tensors lazy."""
+        trace, alive = self._trace, self._alive()
+        if is_needless and any(node.is_per_incidence for node in self.held()):
+            trace.refuse("it reads a result while it holds gathered rows")
+        trace.entry = len(self._entries)
+        trace.run(Session.settle, self)
+        outputs = [trace.value_of(real(placeholder.hidden)) for _, placeholder in alive]
+        for (_, placeholder), value in zip(alive, outputs, strict=True):
+            placeholder.slot.number = value.number
+        if self._entries and trace.problem is None:
+            self._keep(outputs)
+        for (tensor, placeholder), value in zip(alive, outputs, strict=True):
+            own, placeholder.hidden = real(placeholder.hidden), None
+            # The very object may be one that rhgnn keeps.
+            is_kept = not own.requires_grad and any(m.is_foreign for m in value.memories)
+            fill(tensor, own.detach() if is_kept else own)
+        self.is_steady &= trace.is_steady
+        if trace.problem is not None:
+            self.is_on_tape, self.problem = False, trace.problem
+        self._begin()
+
+    def _keep(self, outputs: list[Value]) -> None:
+        trace, index = self._trace, len(self.tape.stretches)
+        folded = fold(trace, outputs)
+        # An external that the stretch edits is no constant, as the next attempt will know.
+        unsure = {
+            (index, s.place) for s, v in self._values.items() if v in trace.read and v.varies()
+        }
+        if trace.problem is CHANGING_STRUCTURE and not unsure <= self.varying:
+            self.varying |= unsure
+            trace.is_steady = False
+        if trace.problem is not None:
+            return
+        program = Program(trace, folded, outputs, len(self._entries))
+        for entry, moment in zip(self._entries, program.moments, strict=False):
+            entry.moment = moment
+        items: list[Any] = [None] * len(self._slots)
+        for item, slot in self._externals.values():
+            items[slot.place] = item
+            if self._values.get(slot) in program.compared:
+                self.tape.nbytes += slot.keep_copy(item)
+        stretch = Stretch(self._before, self._entries, self._slots, program)
+        if any(slot.description[-1] or not self._values[slot].is_dense for slot in stretch.edited):
+            return trace.refuse("it edits a sparse tensor, or memory that NumPy shares")
+        stretch.sharing = stretch.shares(items)
+        self.tape.stretches.append(stretch)
+        self.tape.nbytes += program.nbytes + sum(
+            part.nbytes for part in program.segments if not part.problem
+        )
+        self._before = []
+
+
+def _placeholder(item: Any) -> Placeholder | None:
+    node = vars(item).get("_rhgnn_node") if type(item) is Lazy else None
+    return node if type(node) is Placeholder else None
+
+
+def _hidden(item: Any) -> Any:
+    placeholder = _placeholder(item)
+    return item if placeholder is None else placeholder.hidden
+
+
+def _is_usual(item: Any) -> bool:
+    return type(item) is Lazy or (isinstance(item, Tensor) and is_plain(item))
+
+
+def _edits_history(step: Step) -> bool:
+    """Whether it gives one of the program's own tensors another history, which cannot be undone."""
+    return step.modes[state.GRAD] and any(
+        value.history[0] and any(memory.is_external for memory in value.memories)
+        for value in step.written
+    )
+
+
+def _template(tree: Any, by_id: dict[int, Any]) -> Any:
+    """The arguments with Slots, and with no list that the program can edit."""
+    wanted = by_id.get(id(tree))
+    if type(wanted) is Numbers or type(wanted) is Slot:
+        return wanted
+    if type(tree) is dict:
+        return {name: _template(item, by_id) for name, item in tree.items()}
+    return type(tree)(_template(i, by_id) for i in tree) if type(tree) in (tuple, list) else tree
