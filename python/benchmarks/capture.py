@@ -42,16 +42,16 @@ class _Process:
         self._patience = options.patience
         self._start()
 
-    def _start(self) -> Future[int]:
+    def _start(self) -> None:
         spawn = multiprocessing.get_context("spawn")
         self._executor = ProcessPoolExecutor(1, spawn, programs.start, self._arguments)
         others = multiprocessing.active_children()
-        started = self._executor.submit(int)
+        self._latest: Future[Any] = self._executor.submit(int)
         self._children = set(multiprocessing.active_children()).difference(others)
-        return started
 
     def ask(self, method: str, *arguments: object) -> Future[Any]:
-        return self._executor.submit(programs.ask, method, *arguments)
+        self._latest = self._executor.submit(programs.ask, method, *arguments)
+        return self._latest
 
     def answer(self, future: Future[Any]) -> Any:
         try:
@@ -59,13 +59,14 @@ class _Process:
         except ModuleNotFoundError:
             raise
         except Exception:
-            self.close()
-            self._start().result()  # nothing is timed while it imports
+            self.close(has_failed=True)
+            self._start()
+            self._latest.result()  # nothing is timed while it imports
             raise
 
-    def close(self) -> None:
-        """It is killed, as it may be stuck. The executor's own shutdown would wait for it."""
-        for child in self._children:
+    def close(self, has_failed: bool = False) -> None:
+        """One that may be stuck is killed, as the executor's shutdown would wait for it."""
+        for child in self._children if has_failed or not self._latest.done() else ():
             child.kill()
         self._executor.shutdown()
 
@@ -182,7 +183,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> None:
-    options = _parser().parse_args(argv)
+    options = (parser := _parser()).parse_args(argv)
+    if options.release and not (options.release / "rhgnn").is_dir():
+        parser.error(f"{options.release} has no folder rhgnn. Name the folder that holds it.")
     is_gpu = options.device.type == "cuda"
     machine = torch.cuda.get_device_name(options.device) if is_gpu else "the CPU"
     what = "epoch" if options.script else "step"

@@ -8,10 +8,10 @@ functions, because the compiler follows no other descriptor through ``super()``.
 import contextlib
 import functools
 import inspect
-import re
 import sys
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -35,10 +35,10 @@ def reach(kind: type, route: Route, for_good: bool) -> None:
     if issubclass(kind, torch.jit.ScriptModule):
         return
     for base in kind.__mro__:
-        if base.__module__.partition(".")[0] in ("builtins", "rhgnn", "torch"):
+        if (package := base.__module__.partition(".")[0]) in ("builtins", "rhgnn", "torch"):
             continue
         # A framework such as Lightning compares its functions' code, to find what is overridden.
-        if base is not kind and _is_installed(base):
+        if base is not kind and _is_installed(package):
             continue
         _reached[base] = for_good or _reached.get(base, False)
         for name, function in list(vars(base).items()):
@@ -65,9 +65,11 @@ def is_wrapper_frame(frame: FrameType) -> bool:
     return frame.f_code.co_filename == _wrap.__code__.co_filename
 
 
-def _is_installed(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", "")
-    return re.search(r"\b(site|dist)-packages\b", str(file)) is not None
+@functools.cache
+def _is_installed(package: str) -> bool:
+    """Whether it lies in a folder that an installer has filled, wherever that is."""
+    folders = getattr(sys.modules.get(package), "__path__", ())
+    return any(next(Path(folder).parent.glob("*.dist-info"), None) for folder in folders)
 
 
 def _may_compute(name: str, function: FunctionType) -> bool:

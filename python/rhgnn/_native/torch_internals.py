@@ -585,7 +585,7 @@ def share_state(module: nn.Module, original: nn.Module) -> None:
 
 # Optimisers
 
-_ONE = torch.ones((), dtype=torch.float32, device="cpu")
+_ONE = torch.ones((), dtype=torch.int64, device="cpu")
 
 
 @functools.cache

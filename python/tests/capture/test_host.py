@@ -191,6 +191,17 @@ def test_plain_torch_resumes_from_a_fused_run_and_uninstall_undoes_it(fused):
     assert len(fused) == 4 and sys.modules["torch.optim.adam"].adam is usual
 
 
+def test_a_count_may_be_an_integer(fused):
+    def run():
+        train(optimiser := optim.Adam(parameters()), range(1))
+        for state in optimiser.state.values():
+            state["step"] = torch.tensor(5)
+        return train(optimiser, range(2)), optimiser
+
+    assert_like_torch(run)
+    assert len(fused) == 3
+
+
 def test_zero_grad_does_as_torchs_does(fused):
     rhgnn.install()
     train(optimiser := optim.Adam(params := parameters()), range(1))
