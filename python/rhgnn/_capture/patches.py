@@ -73,7 +73,9 @@ def _running_backward(before: Callable[[], None]) -> Callable[..., Any]:
     """It writes to gradients, and runs code that belongs to the scope of its own forward pass."""
 
     def around(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        before()
+        # `autograd.grad` ends no step. A loss may hold one, and recording a replay runs one.
+        if kwargs.get("accumulate_grad"):
+            before()
         if (session := local.session) is not None:
             session.settle()
         with dropout.scoped(None):

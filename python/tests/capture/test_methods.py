@@ -174,6 +174,19 @@ def test_the_steps_of_a_loop_are_accelerated_one_by_one(learns, steps, watched, 
         assert None not in model.inner and torch_internals.top_mode() is None
 
 
+def test_a_loss_that_holds_a_gradient_is_no_loop(fast):
+    class Penalised(Encoder):
+        def penalty(self):
+            (grad,) = torch.autograd.grad(self.loss(), self.rows, create_graph=True)
+            return grad.square().sum(), self.mode()
+
+    expected, model = Penalised().penalty()[0], fast(Penalised(), replay=False)
+    for _ in range(3):
+        penalty, mode = model.penalty()
+        assert_close(penalty, expected)
+        assert mode is not None
+
+
 def test_a_method_looks_as_it_did(fast):
     model = Net()
     signature, source = inspect.signature(model.encode), inspect.getsource(model.encode)
