@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import gc
-import itertools
 import sys
 import threading
 import warnings
@@ -17,19 +16,16 @@ import torch
 from torch import Tensor, nn
 
 from .. import models
-from .._native import cuda_graphs, streams, torch_internals
+from .._native import streams, torch_internals
 from . import extension, hypergraphs, methods, patches, profile
 from .calls import leaves
 from .dropout import scope, scoped
+from .history import History, Turn
 from .lazy import make_real
-from .replay.prospects import Prospect, Replays
-from .session import WHOLE, Habits, Session, local
+from .session import WHOLE, Session, local
 from .swap import as_it_was, let_pyg_explain, swap_layers
-from .timing import timed
 
 _MARK = "_rhgnn_accelerated"
-# An index is captured from its second use, so so many calls show whether anything will be.
-_TRIALS = 3
 # One slow call proves nothing: many models build their hypergraph in the first.
 _MOST_LOSSES = 2
 # In eval mode these have a path of their own, which any mode turns off. It gives padding zeros.
@@ -56,25 +52,10 @@ class Accelerated:
         return Accelerated, (self.dropout, self.is_swapped, self.replay)
 
 
-class _History:
-    """A model's or method's earlier calls. One with nothing to capture is soon rarely watched."""
-
-    def __init__(self) -> None:
-        self.habits = Habits()
-        self.replays = Replays()
-        # Whether a replay could gain: something has been captured, or the model is on a GPU.
-        self.is_promising = False
-        # For each kind of call, how many have gone by since watching last paid.
-        self.idle: dict[Any, int] = {}
-        self.losses: dict[Any, dict[int, int]] = {}  # and its sessions' `losses`
-        # Whether the method holds whole steps, as `fit` does. Then what it calls is outermost.
-        self.is_loop = False
-
-
 class _MethodCall(contextlib.ExitStack):
     """The running call of an outermost method, which may yet turn out to be a loop."""
 
-    def __init__(self, history: _History) -> None:
+    def __init__(self, history: History) -> None:
         super().__init__()
         self.history = history
         self.session: Session | None = None
@@ -104,7 +85,7 @@ _local = _Local()
 # It stands for no request of the program's, so nothing in torch is patched for it.
 _OWN = object.__new__(Accelerated)
 vars(_OWN).update(dropout=None, is_swapped=False, replay=True, may_warn=False)
-_histories: dict[int, dict[Method, _History]] = {}
+_histories: dict[int, dict[Method, History]] = {}
 _everything: Accelerated | None = None
 _sees_compiled_code = False
 
@@ -311,29 +292,14 @@ def _call(
         with scoped(is_ours):
             return method(module, *args, **kwargs)
     history = history or _meet(module, settings, method)
-    size = 0
-    for arg in (*args, *kwargs.values()):
-        if isinstance(arg, Tensor) and not arg.is_nested:
-            size = max(size, arg.numel())
-            history.is_promising |= not arg.is_cpu and cuda_graphs.is_available(arg.device)
-    # Sizes within a factor of four gain alike.
-    signature = module.training, torch.is_grad_enabled(), size.bit_length() // 2
-    idle = history.idle[signature] = history.idle.get(signature, 0) + 1
-    # After the trials: at calls 16, 32, 64 and so on, in case the model has changed.
-    is_due = idle <= _TRIALS or (idle >= 16 and not idle & (idle - 1))
+    turn = Turn(history, module, settings.replay, args, kwargs)
+    is_watched = turn.is_replayed or (turn.is_watched and (method or not _is_ours(module)))
     _local.is_inside, scope.is_ours = True, is_ours
     try:
         if method is not None:
             _local.method_call = _MethodCall(history)
-        prospect = None
-        if settings.replay and (history.is_promising or idle == 1):
-            prospect = history.replays.prospect(module.training, args, kwargs)
-        is_replayed = prospect is not None and history.is_promising and prospect.is_due()
-        is_due = is_due and (method is not None or not _is_ours(module))
-        if (is_replayed or is_due or profile.active) and _can_watch(module):
-            return _watch(
-                module, method, settings, history, signature, prospect, is_replayed, args, kwargs
-            )
+        if (is_watched or profile.active) and _can_watch(module):
+            return _watch(module, method, settings, turn, args, kwargs)
         if _is_swapped(module):
             return _call_inner(module, method, *args, **kwargs)
         return _run(module, method, args, kwargs)
@@ -363,15 +329,14 @@ def _can_watch(module: nn.Module) -> bool:
 
 
 def _watch(
-    module: nn.Module, method: Method, settings: Accelerated, history: _History, signature: Any,
-    latest: Prospect | None, is_replayed: bool, args: Any, kwargs: dict[str, Any],
+    module: nn.Module, method: Method, settings: Accelerated, turn: Turn, args: Any,
+    kwargs: dict[str, Any],
 ) -> Any:  # fmt: skip
     global _sees_compiled_code
     _sees_compiled_code = _sees_compiled_code or torch_internals.before_compiled_code(_retire)
     if settings is not _OWN:
         hypergraphs.watch()
         extension.watch()
-    session = timed(Session)(history.habits, history.losses.setdefault(signature, {}))
 
     def forward() -> Any:
         if (method_call := _local.method_call) is None:
@@ -380,33 +345,18 @@ def _watch(
         with method_call:
             return _call_inner(module, method, *args, **kwargs)
 
-    session, result = (
-        latest.run(session, forward) if latest and is_replayed else (session, session.run(forward))
-    )
-    if profile.active:
-        reason = "nothing in it is captured" if settings.replay else "replay is turned off"
-        profile.record_replay(module, latest.problem if latest and history.is_promising else reason)
-    if session.is_ordinary:
-        history.is_promising |= session.has_captured or session.is_on_device or _is_on_gpu(module)
-        if session.has_paid():
-            history.idle[signature] = 0
-    has_gained = history.is_promising or session.has_run_ours
-    is_decided = has_gained or history.idle[signature] >= _TRIALS or not session.is_undecided
+    result = turn.run(forward)
     # Most methods, such as `reset_parameters`, are not meant to have anything to capture.
-    is_decided &= has_gained or method is None or method.__name__ == "forward"
-    if is_decided and _take_warning(module, settings) and not has_gained:
+    is_decided = turn.gains is not None and (
+        turn.gains or not method or method.__name__ == "forward"
+    )
+    if is_decided and _take_warning(module, settings) and not turn.gains:
         warnings.warn(
             f"rhgnn found nothing to accelerate in {type(module).__name__}, which runs as "
             "before. `rhgnn.profile()` or `rhgnn run --profile` says what stayed in torch.",
             stacklevel=4,
         )
     return result
-
-
-def _is_on_gpu(module: nn.Module) -> bool:
-    return any(
-        cuda_graphs.is_available(first.device) for first in itertools.islice(module.parameters(), 1)
-    )
 
 
 def _take_warning(module: nn.Module, settings: Accelerated) -> bool:
@@ -419,7 +369,7 @@ def _take_warning(module: nn.Module, settings: Accelerated) -> bool:
     return is_new and next(module.parameters(), None) is not None
 
 
-def _meet(module: nn.Module, settings: Accelerated, method: Method) -> _History:
+def _meet(module: nn.Module, settings: Accelerated, method: Method) -> History:
     # A method may be called before the program has hooked its layers, so they wait for their call.
     if settings is _everything and method is None:
         swapped = swap_layers(module, settings.dropout, is_unasked=True)
@@ -427,5 +377,5 @@ def _meet(module: nn.Module, settings: Accelerated, method: Method) -> _History:
     let_pyg_explain(_is_swapped)
     if id(module) not in _histories:
         weakref.finalize(module, _histories.pop, id(module), None)
-    history = _histories.setdefault(id(module), {})[method] = _History()
+    history = _histories.setdefault(id(module), {})[method] = History()
     return history

@@ -112,8 +112,6 @@ def _is_replaceable(node: Node) -> bool:
 
 
 class Session(TorchFunctionMode):
-    is_ordinary = True  # or else it records a tape, or plays one
-
     def __init__(self, habits: Habits, losses: dict[int, int]) -> None:
         super().__init__()
         # By a module's id, in how many calls in a row watching it has cost more than it gained.

@@ -29,7 +29,7 @@ def strategy_bits(structure: Incidences, code: int, on_cpu: bool = True, patienc
     graph = structure.graph()
     is_reused = graph.is_reused()
     if graph.uses <= patience:
-        tracing.unsteady()
+        tracing.refuse("the search for its plan waits until it has been used for longer")
         return _PLAIN
     if is_reused or may_be_repeated():
         return _SEARCHED

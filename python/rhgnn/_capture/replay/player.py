@@ -35,7 +35,6 @@ class Player(Taped):
         self.tape, self.index = tape, -1
         self.changed: tuple[int, int] | None = None  # the constant that has, by stretch and place
         self.is_wrong = False  # whether a first replay has failed its check
-        self.has_captured, self.has_run_ours = tape.has_captured, True
         self._next_stretch()
 
     def report(self, operation: str, reason: str | None) -> None:
@@ -104,7 +103,9 @@ class Player(Taped):
                     for note in entry.notes if profile.active else ():
                         super().report(*note)
                     answer = entry.answer
-                    return tensors[answer.place] if type(answer) is Slot else self._answer(answer)
+                    if (kind := type(answer)) is Slot:
+                        return tensors[answer.place]
+                    return self._answer(answer) if kind in (Results, list) else answer
             raise DivergedError(_CHANGED_CALLS)
         except Exception as error:  # torch raises its own once the call is made for real
             problem = str(error)
@@ -118,7 +119,7 @@ class Player(Taped):
     def _answer(self, answer: Any) -> Any:
         if type(answer) is Results:
             return answer.kind([slot and self._tensors[slot.place] for slot in answer.slots])
-        return mapped(lambda item: item, answer) if type(answer) is list else answer
+        return mapped(lambda item: item, answer)
 
     def _unexpected(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The stretch ends here, or else the replay does."""
@@ -163,7 +164,8 @@ class Player(Taped):
             self._unchecked.append(slot)
 
     def _compare(self, slot: Slot, tensor: Tensor) -> None:
-        if not cache.same(words(tensor), slot.copies or ()):
+        is_usual = tensor.layout is torch.strided and tensor.itemsize >= 4
+        if not cache.same((tensor,) if is_usual else words(tensor), slot.copies or ()):
             self.changed = self.index, slot.place
             raise DivergedError("a constant has changed")
 

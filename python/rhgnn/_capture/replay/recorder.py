@@ -42,15 +42,26 @@ class _UnrecordableError(Exception):
 
 
 class Recorder(Taped):
-    """``varying`` has the externals that have proved not to be constant, by stretch and place."""
+    """``varying`` has the externals that have proved not to be constant, by stretch and place.
 
-    def __init__(self, habits: Habits, varying: set[tuple[int, int]]) -> None:
+    Without ``captures``, it records torch's own calls.
+    """
+
+    def __init__(self, habits: Habits, varying: set[tuple[int, int]], captures: bool) -> None:
         super().__init__(habits)
         self.varying, self.tape = varying, Tape([], 0)
-        self.is_steady = True
+        # Whether no plan or cache entry has been made, and whether `varying` has grown.
+        self.is_steady, self.has_learned, self._captures = True, False, captures
         self._before: list[Any] = []
         self._notes: list[tuple[str, str | None]] = []
         self._begin()
+
+    def finished_tape(self) -> Tape:
+        self.tape.has_captured, self.tape.has_paid = self.has_captured, self.has_paid()
+        return self.tape
+
+    def captured(self, func: Any, args: Any, kwargs: dict[str, Any], has_lazy: bool) -> Any:
+        return super().captured(func, args, kwargs, has_lazy) if self._captures else None
 
     def report(self, operation: str, reason: str | None) -> None:
         self._notes.append((operation, reason))
@@ -300,6 +311,7 @@ class Recorder(Taped):
             is_kept = not own.requires_grad and any(m.is_foreign for m in value.memories)
             fill(tensor, own.detach() if is_kept else own)
         self.is_steady &= trace.is_steady
+        self.is_on_device |= trace.device is not None
         if trace.problem is not None:
             self.is_on_tape, self.problem = False, trace.problem
         self._begin()
@@ -313,7 +325,7 @@ class Recorder(Taped):
         }
         if trace.problem is CHANGING_STRUCTURE and not unsure <= self.varying:
             self.varying |= unsure
-            trace.is_steady = False
+            self.has_learned = True
         if trace.problem is not None:
             return
         program = Program(trace, folded, outputs, len(self._entries))

@@ -197,3 +197,18 @@ class Tape:
     # What the session that recorded it found.
     has_captured: bool = False
     has_paid: bool = False
+
+    def why_not(self) -> str | None:
+        """Why playing it would cost more than it saves, if it would."""
+        segments = [segment for each in self.stretches for segment in each.program.segments]
+        if not segments:
+            return None if self.stretches and self.has_captured else "nothing in it would gain"
+        graphed = sum(segment.launches for segment in segments if segment.problem is None)
+        calls = sum(len(each.before) + len(each.entries) - 1 for each in self.stretches)
+        # What the host still does one by one. A graph with its copies counts as one.
+        rest = sum(len(each.before) + each.program.eager_steps for each in self.stretches)
+        rest += sum(segment.launches if segment.problem else 1 for segment in segments)
+        if self.has_paid or (graphed and 3 * rest <= calls + graphed):
+            return None
+        problems = (segment.problem for segment in segments if segment.problem)
+        return next(problems, "too few of its calls can be in a CUDA graph")

@@ -17,8 +17,6 @@ from . import state
 class Taped(Session):
     """Off the tape it is an ordinary session, which it stays for the rest of the forward pass."""
 
-    is_ordinary = False
-
     def __init__(self, habits: Habits) -> None:
         super().__init__(habits, {})
         self.probes = state.probes(torch.cuda.is_initialized())
