@@ -124,7 +124,7 @@ class Session(TorchFunctionMode):
         self.matrices: dict[Any, tuple[Tensor, Any]] = {}
         # The calls seen, and the elements of those that were captured or will be.
         self.calls = self.elements = 0
-        self.is_on_device = False
+        self.saved, self.is_on_device = 0, False  # the elements of those that were
         self.call = NO_CALL  # the one that a rule is looking at
         self._held: list[weakref.ref[Node]] = []
         self._is_retired = False
@@ -179,7 +179,7 @@ class Session(TorchFunctionMode):
     def has_paid(self) -> bool:
         """Whether the captures of the whole call have saved more than watching it has cost."""
         cost = _ELEMENTS_PER_DEVICE_CALL if self.is_on_device else _ELEMENTS_PER_CALL
-        return self.has_captured and self.elements >= self.calls * cost
+        return self.has_captured and self.saved >= self.calls * cost
 
     def held(self) -> list[Node]:
         """The nodes whose lazy tensors the program still holds, oldest first."""
@@ -363,7 +363,9 @@ class Session(TorchFunctionMode):
         self.has_captured |= reason is None
         self.is_undecided |= reason == UNSEEN
         if reason is None or reason == UNSEEN:
-            self.elements += sum(map(_elements, operands := self.call.operands()))
+            elements = sum(map(_elements, operands := self.call.operands()))
+            self.elements += elements
+            self.saved += 0 if reason else elements
             self.is_on_device |= any(operand.device.type != "cpu" for operand in operands)
         self.report(operation, reason)
 

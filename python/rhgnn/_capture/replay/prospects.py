@@ -21,7 +21,7 @@ from .recorder import Recorder
 from .tape import LITERALS
 
 Forward = Callable[[], Any]
-_MOST_PROSPECTS, _MOST_RETRIES = 64, 8
+_MOST_PROSPECTS, _MOST_RETRIES = 48, 8
 # One kind of call is worth a tape if it is one in so many of those in its mode. A kind that first
 # comes late must come a few more times, as batches of the same size do by chance.
 _RAREST, _EARLY, _LATE_CALLS = 16, 4, 4
@@ -91,6 +91,7 @@ class Replays:
             ranked = sorted(self.prospects.items(), key=lambda item: item[1].rank(), reverse=True)
             self.prospects = dict(ranked[: _MOST_PROSPECTS // 4])
             if not mode.tapes:
+                mode.wait = max(mode.wait, _MOST_PROSPECTS)
                 mode.back_off()
         self.prospects[key] = Prospect(self, mode, constants)
         return self.prospects[key]
