@@ -193,7 +193,7 @@ def _route_own(module: nn.Module) -> Callable[..., Any] | None:
 
 def _call_own(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     if args and isinstance(args[0], Tensor) and not args[0].is_cpu and _is_ours(module):
-        return _call(module, None, _OWN, *args, **kwargs)
+        return (_call_timed if profile.active else _call)(module, None, _OWN, *args, **kwargs)
     return torch_internals.call_unrouted(module, args, kwargs)
 
 

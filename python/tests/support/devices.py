@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import rhgnn
-from rhgnn._capture import session
+from rhgnn._capture import routing, session
 from rhgnn._core import scatter
 from rhgnn._hypergraph import device_nearest, placement
 from rhgnn._native import cuda_graphs, streams, torch_internals
@@ -28,7 +28,7 @@ from support.replay import Recording, RecordingCuda
 
 ON_GPU = os.environ.get("RHGNN_TEST_GPU") == "1"
 STANDIN = Path(__file__).resolve().parents[3] / "build" / "standin" / "libcuda.so"
-CPU = pretend.CPU
+CPU, _RANDINT = pretend.CPU, torch.randint
 DEVICE = torch.device("cuda", 0) if ON_GPU else CPU
 if ON_GPU and not torch.cuda.is_available():
     pytest.exit("RHGNN_TEST_GPU is set, but torch sees no GPU", 1)
@@ -179,6 +179,7 @@ def placed(request, monkeypatch):
         if ON_GPU:
             device = torch.device("cuda", int(index))
             monkeypatch.setattr(torch, "randint", _host_seeds)
+            monkeypatch.setattr(routing._OWN, "replay", False)  # as on the pretend device
             if not has_kernels:
                 monkeypatch.setattr(choice, "_chosen", {device: None})
             assert (choice.kernels_for(torch.empty(0, device=device)) is not None) == has_kernels
@@ -218,4 +219,6 @@ def replaying(place, capturing, monkeypatch):
 
 def with_graphs(place, monkeypatch):
     """The pretend device gets CUDA graphs, and a generator of its own. It gives their controls."""
+    monkeypatch.setattr(routing._OWN, "replay", True)
+    monkeypatch.setattr(torch, "randint", _RANDINT)
     return RecordingCuda(place.pretence).install(monkeypatch) if place.pretence else None

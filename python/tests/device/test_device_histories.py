@@ -1,5 +1,7 @@
 """Random programs, under random changes of their state, inputs, modes and order of calls."""
 
+# ruff: noqa: F401, F811 - fixtures are imported, as the GPU kit runs without conftest.py
+
 import contextlib
 import os
 import random
@@ -11,8 +13,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import rhgnn
-from support.devices import standin  # noqa: F401
-from support.replaying import assert_alike, device, replays, twins  # noqa: F401
+from support.capturing import at_any_size
+from support.devices import standin
+from support.replaying import assert_alike, device, replays, twins
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 NUM_V, NUM_E, COUNT, WIDTH, STEPS = 14, 6, 40, 4, 50
@@ -278,7 +281,7 @@ def history(seed):
 
 
 @pytest.mark.parametrize("first", range(0, int(os.environ.get("RHGNN_HISTORIES", 24)), 6))
-def test_random_histories(device, replays, first):  # noqa: F811
+def test_random_histories(device, replays, first):
     for seed in range(first, first + 6):
         torch.manual_seed(seed)
         pair, x = twins(Model(random.Random(seed)), device), torch.randn(NUM_V, WIDTH)

@@ -1,5 +1,7 @@
 """What a replay covers, what it costs, and when it stays out."""
 
+# ruff: noqa: F401, F811 - fixtures are imported, as the GPU kit runs without conftest.py
+
 import gc
 import weakref
 
@@ -11,8 +13,9 @@ from torch import nn
 import rhgnn
 from rhgnn._capture import session
 from rhgnn._capture.replay import graphs, player
-from support.devices import ON_GPU, capturing, place, replaying, standin  # noqa: F401
-from support.replaying import assert_alike, device, on_host, replays, twins  # noqa: F401
+from support.capturing import at_any_size
+from support.devices import ON_GPU, capturing, place, replaying, standin
+from support.replaying import assert_alike, device, on_host, replays, twins
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 NUM_V, NUM_E, COUNT, WIDTH = 20, 8, 60, 40
