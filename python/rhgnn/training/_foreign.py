@@ -27,6 +27,11 @@ def dataset_of(given: Any, raw: bool) -> Dataset:
             "expected an rhgnn.Dataset, a hypergraph, a path, a data set's name, a dhg data set or "
             f"a PyG Data, not {type(given).__name__}"
         )
+    for name, mask in data.masks.items():
+        if not all(value in (0, 1) for value in torch.as_tensor(mask).unique().tolist()):
+            raise ValueError(f"the {name} mask must have a boolean for each vertex, and not ids")
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "UO":
+        raise TypeError("labels must be numbers. Number the classes, and name them in class_names.")
     hg, x = data.hypergraph, data.features
     if x is not None:
         x = torch.as_tensor(x).detach().cpu().float()

@@ -64,7 +64,8 @@ class Learner(ABC):
 
     def step(self) -> float:
         """Trains for one epoch, and returns the loss."""
-        loss = self._gradients()
+        with torch.enable_grad():
+            loss = self._gradients()
         self._optimizer.step()
         return loss.item()
 

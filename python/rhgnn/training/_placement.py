@@ -32,7 +32,8 @@ def place(
             hg.to(device)
             if features.numel() * features.element_size() <= _MOST_DENSE_BYTES:
                 features = features.to_dense()
-        return network.to(device), features.to(device)
+        dtype = next(network.parameters(), features).dtype
+        return network.to(device), features.to(device, dtype)
     try:
         return offload(network, device, settings.memory), features
     except (TypeError, ValueError) as error:

@@ -20,6 +20,7 @@ from rhgnn.training._networks import build_network, draw_links, encoder_of, with
 from rhgnn.training._outputs import check_output
 from rhgnn.training._placement import place
 from rhgnn.training._preparation import standardized, with_self_loops
+from rhgnn.training._problem import labels_of
 from rhgnn.training._run import Run
 from rhgnn.training._settings import CUSTOM, Settings, checked
 from rhgnn.training._source import JOINS, READING, Source
@@ -27,7 +28,7 @@ from rhgnn.training._tables import Table
 from rhgnn.training._tasks import task_of
 from rhgnn.training._values import COUNT
 
-_HOW = ("device", "memory", "same_vertices")
+_HOW = ("device", "memory", "same_vertices", "label_separator")
 
 
 class Predictor:
@@ -35,7 +36,8 @@ class Predictor:
 
     Each method takes data as `rhgnn.train` does, which need not be what was trained on. Feature
     columns are matched by name, and so are the vertices of a model that had no features. The
-    keywords are ``device``, ``memory``, ``same_vertices`` and, with a path, those of `rhgnn.read`.
+    keywords are ``device``, ``memory``, ``same_vertices``, ``label_separator`` and, with a path,
+    those of `rhgnn.read`.
 
     Attributes:
         model: The torch module, with the best epoch's weights. Unlike the methods here, a direct
@@ -66,13 +68,20 @@ class Predictor:
         """What the last layer reads, with a row for each vertex."""
         return self._outputs(*self._open(data, keywords), embeds=True)
 
-    def score(self, data: Any, candidates: Any, **keywords: Any) -> Tensor:
-        """The probability that each candidate is a hyperedge, by a model of that task.
+    def score(self, data: Any, candidates: Any = None, **keywords: Any) -> Any:
+        """Scores a model of vertices against the data's labels, or scores possible hyperedges.
 
-        ``candidates`` is a list of lists of the data's vertex names, or a hypergraph.
+        For vertices, it returns the task's main measure on ``candidates``, a mask or ids. The
+        default is the data's test mask or, without one, every labelled vertex. Neither need be
+        what the training tested on.
+
+        For hyperedges, it returns a tensor with the probability of each of the ``candidates``, a
+        list of lists of the data's vertex names, or a hypergraph.
         """
         if self.task != "hyperedge":
-            raise UsageError(f"score needs a model of hyperedges, not of {self.task}: use predict")
+            return self._measure(*self._open(data, keywords, labelled=True), candidates)
+        if candidates is None:
+            raise UsageError("a model of hyperedges needs candidates, such as [[0, 1], [1, 2, 3]]")
         data, source, how = self._open(data, keywords)
         if not hasattr(candidates, "num_v"):
             place = {str(name): v for v, name in enumerate(data.vertex_names)}
@@ -109,11 +118,32 @@ class Predictor:
         with self._running(*opened, embeds=self.task == "hyperedge") as (network, features, hg):
             _onnx.write(target, network, features, hg, self._run, self._task.values)
 
-    def _open(self, data: Any, keywords: Mapping[str, Any]) -> tuple[Dataset, Source, Any]:
+    def _measure(self, data: Dataset, source: Source, how: Any, chosen: Any) -> float:
+        is_scored = labels_of(data, source) >= 0
+        if (chosen := data.masks.get("test") if chosen is None else chosen) is not None:
+            is_scored &= torch.zeros_like(is_scored).index_put_(
+                (torch.as_tensor(chosen),), torch.tensor(True)
+            )
+        if not is_scored.any():
+            raise ValueError("none of the vertices to score has a label")
+        decimal = source.keywords.get("decimal", ".")
+        targets, names = self._task.targets_of(data, how.get("label_separator"), decimal)
+        # A class or a label that the model has no output for is one that it never predicts.
+        place = {name: i for i, name in enumerate(dict.fromkeys([*self.outputs, *names]))}
+        rows = self._outputs(data, source, how)[is_scored]
+        rows = nn.functional.pad(rows, (0, len(place) - rows.shape[1]), value=-torch.inf)
+        targets, columns = targets[is_scored], torch.tensor([place[name] for name in names])
+        if targets.dim() == 2:
+            targets = torch.zeros(rows.shape).index_copy_(1, columns, targets)
+        return self._task.score(rows, targets if targets.is_floating_point() else columns[targets])
+
+    def _open(
+        self, data: Any, keywords: Mapping[str, Any], labelled: bool = False
+    ) -> tuple[Dataset, Source, Any]:
         for name in keywords.keys() - {*_HOW, *JOINS, *READING}:
             raise TypeError(f"{name!r} is neither {', '.join(_HOW)} nor a keyword of rhgnn.read")
         source, how = Source(data, keywords), {name: keywords.get(name) for name in _HOW}
-        return self._read(source, False, how["memory"]), source, how
+        return self._read(source, labelled, how["memory"]), source, how
 
     def _read(self, source: Source, labelled: bool, memory: Any) -> Dataset:
         source.follow(self._run)

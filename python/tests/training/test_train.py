@@ -77,6 +77,23 @@ def test_the_model_is_the_best_epoch_of_the_best_run(model):
     assert pickle.loads(pickle.dumps(result)).test.values == result.test.values
 
 
+@pytest.mark.parametrize("task", CELLS)
+def test_score_gives_the_test_score_however_the_classes_are_numbered(task):
+    masks, names = {"train": torch.arange(N) < 40, "test": torch.arange(N) > 60}, CELLS[task][:3]
+    result = rhgnn.train(planted(masks=masks, class_names=names), task=task, **QUICK | {"lr": 0.1})
+    other = planted(masks=masks, class_names=names[::-1], labels=2 - torch.arange(N) % 3)
+    assert result.score(other) == result.score(other, range(61, N)) == pytest.approx(result.test)
+    assert result.score(other, masks["train"]) != pytest.approx(result.test) or result.test == 1
+    if task != "regression":
+        assert result.score(planted(class_names=["x", "y", "z"])) == 0
+
+
+def test_a_double_module_trains_even_under_no_grad():
+    with torch.no_grad():
+        result = rhgnn.train(planted(), dhg.models.HGNN(WIDTH, 8, 3).double(), **QUICK)
+    assert result.predict(planted())["probability"].dtype == "float64"
+
+
 def test_the_data_and_the_generator_stay_as_they_were():
     data, state = planted(), torch.get_rng_state()
     before = data.hypergraph.e
@@ -218,6 +235,7 @@ def test_results_display_and_names_stay_text():
         (planted(), {"model": lambda width: None}, TypeError, r"not \(width\)"),
         (planted(), {"model": lambda: None}, TypeError, "must return an nn.Module"),
         (planted(), {"labels": "y.csv"}, ValueError, "for reading a file"),
+        (planted(masks={"train": torch.arange(N)}), {}, ValueError, "not ids"),
         (planted(labels=None), {}, ValueError, "no 'labels'"),
         (planted(features=torch.full((N, 2), torch.nan)), {}, ValueError, "NaN"),
         (Data(torch.eye(2), torch.tensor([[0], [1]])), {}, ValueError, "may be a graph's"),
