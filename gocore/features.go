@@ -3,9 +3,13 @@ package gocore
 import "rhgnn/gocore/internal/cpu"
 
 // DenseFeatures compresses the listed rows of x, or all if rows is nil. It returns
-// nil if too few elements are zero, and earlier if that has the same entries.
-func DenseFeatures[T Float](m Machine, x Matrix[T], rows []int32, earlier *Features[T]) *Features[T] {
-	return cpu.FromDense(m, x, rows, earlier)
+// nil if too few elements are zero, and earlier if that has the same entries. A factor
+// needs fewer zeros, as its plan makes an entry cost only about five elements of a dense product.
+func DenseFeatures[T Float](m Machine, x Matrix[T], rows []int32, isFactor bool, earlier *Features[T]) *Features[T] {
+	if isFactor {
+		return cpu.FromDense(m, x, rows, 0.2, earlier)
+	}
+	return cpu.FromDense(m, x, rows, cpu.SparseBelow, earlier)
 }
 
 // CSRFeatures is DenseFeatures for a CSR matrix, whose indices it checks.

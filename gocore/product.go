@@ -99,18 +99,3 @@ func (g *Graph) productMap(c Code) plan.Map { return g.product[min(c.outScale(),
 func Same[G, K cpu.Index](m Machine, given []G, stride int, kept []K) bool {
 	return cpu.Same(m, given, stride, kept)
 }
-
-// Entries is the elements of a dense matrix that are not zero.
-type Entries[T Float] = cpu.Entries[T]
-
-// CountEntries fills ptr for the Entries of x, if a sparse product with them would pay.
-func CountEntries[T Float](m Machine, x Matrix[T], ptr []int64) bool {
-	// An entry of a sparse product costs about as much as five elements of a dense one.
-	return cpu.CountEntries(m, x, 0.2, ptr)
-}
-
-// ListEntries fills in the rest of the Entries that CountEntries began.
-func ListEntries[T Float](m Machine, x Matrix[T], e Entries[T]) { cpu.ListEntries(m, x, e) }
-
-// HasEntries reports whether these are still the Entries of x.
-func HasEntries[T Float](m Machine, x Matrix[T], e Entries[T]) bool { return cpu.HasEntries(m, x, e) }

@@ -13,7 +13,8 @@ import (
 //
 //rhgnn:abi FeatureLayout
 const (
-	dense = iota
+	dense       = iota
+	denseFactor // a constant matrix of a product, rather than a layer's input
 	csr32
 	csr64
 	coo
@@ -40,8 +41,8 @@ func features[T gocore.Float](threads int, s *FeatureSource, d gocore.Dropout, e
 			earlier, _ = cgo.Handle(earlierHandle).Value().(*gocore.Features[T])
 		}
 		switch s.Layout {
-		case dense:
-			f = gocore.DenseFeatures(m, matrix[T](host(s.Values), s.Rows, s.Cols), rows, earlier)
+		case dense, denseFactor:
+			f = gocore.DenseFeatures(m, matrix[T](host(s.Values), s.Rows, s.Cols), rows, s.Layout == denseFactor, earlier)
 		case csr32:
 			f, err = gocore.CSRFeatures(m, s.Cols, borrow[int32](host(s.Major), s.Rows+1), borrow[int32](host(s.Minor), s.Count), val, rows, earlier)
 		case csr64:
@@ -69,6 +70,21 @@ func features[T gocore.Float](threads int, s *FeatureSource, d gocore.Dropout, e
 func rh_features(threads, isFloat64 int, source unsafe.Pointer, rate float64, seed uint64, earlier uintptr, handle *uintptr) *C.char {
 	s, d := (*FeatureSource)(source), gocore.Dropout{Rate: rate, Seed: seed}
 	return guardFloat(isFloat64, features[float32](threads, s, d, earlier, handle), features[float64](threads, s, d, earlier, handle))
+}
+
+// rh_features_hold says whether features have the entries of a dense matrix.
+//
+//export rh_features_hold
+func rh_features_hold(threads int, handle uintptr, rows, cols int, x unsafe.Pointer, holds *int) *C.char {
+	return guard(func() error {
+		switch f := cgo.Handle(handle).Value().(type) {
+		case *gocore.Features[float32]:
+			*holds = flag(f.Holds(machine(threads), matrix[float32](x, rows, cols), nil))
+		case *gocore.Features[float64]:
+			*holds = flag(f.Holds(machine(threads), matrix[float64](x, rows, cols), nil))
+		}
+		return nil
+	})
 }
 
 //export rh_count_features

@@ -61,14 +61,6 @@ func sameIndices[G Index, K Index | uint32](given []G, kept []K) bool {
 	return differences == 0
 }
 
-// Entries is the elements of a matrix that are not zero: row r has Values[k] in column
-// Columns[k], for k in Ptr[r]..Ptr[r+1].
-type Entries[T Float] struct {
-	Ptr     []int64
-	Columns []int32
-	Values  []T
-}
-
 // scanner finds the elements of rows that are not zero, with a mask for each worker.
 type scanner[T Float] struct {
 	x        Matrix[T]
@@ -98,58 +90,24 @@ func (s scanner[T]) scan(worker, r int) (mask []uint64, count int) {
 	return mask, count
 }
 
-// CountEntries fills ptr for the Entries of x, and reports whether they are at most a share of
-// its elements. If a sample of the rows says otherwise, it reads no others.
-func CountEntries[T Float](m Machine, x Matrix[T], share float64, ptr []int64) bool {
-	s, samples, found := newScanner(m, x), min(32, x.Rows), 0
-	for i := range samples {
-		_, count := s.scan(0, int(uint64(i)*drawStep%uint64(x.Rows)))
-		found += count
-	}
-	if float64(found) > 1.25*share*float64(samples*x.Cols) {
+// Holds reports whether f, which may be nil, has the very entries of the listed rows of x, or of all
+// if rows is nil. It writes nothing, and so is quicker than compressing them again.
+func (f *Features[T]) Holds(m Machine, x Matrix[T], rows []int32) bool {
+	listed := Rows[T]{x, rows}
+	if f == nil || f.Rows != listed.Len() || f.Cols != x.Cols {
 		return false
 	}
-	m.For(len(x.Data)/4).Ranges(x.Rows, s.rowsPerTask(), func(worker, lo, hi int) {
-		for r := lo; r < hi; r++ {
-			_, count := s.scan(worker, r)
-			ptr[r+1] = int64(count)
-		}
-	})
-	ptr[0] = 0
-	for r := range x.Rows {
-		ptr[r+1] += ptr[r]
-	}
-	return float64(ptr[x.Rows]) <= share*float64(len(x.Data))
-}
-
-// ListEntries fills in the rest of the Entries that CountEntries began.
-func ListEntries[T Float](m Machine, x Matrix[T], e Entries[T]) {
 	s := newScanner(m, x)
-	m.For(len(x.Data)/4).Ranges(x.Rows, s.rowsPerTask(), func(worker, lo, hi int) {
-		for r := lo; r < hi; r++ {
-			mask, _ := s.scan(worker, r)
-			row, k := x.Row(r), e.Ptr[r]
-			for i, word := range mask {
-				for ; word != 0 && k < e.Ptr[r+1]; word, k = word&(word-1), k+1 {
-					column := 64*i + bits.TrailingZeros64(word)
-					e.Columns[k], e.Values[k] = int32(column), row[column]
-				}
-			}
-		}
-	})
-}
-
-// HasEntries reports whether these are still the Entries of x. It is false if one is NaN.
-func HasEntries[T Float](m Machine, x Matrix[T], e Entries[T]) bool {
-	s := newScanner(m, x)
-	return everywhere(m, x.Rows, s.rowsPerTask(), len(x.Data)/4, func(worker, lo, hi int) bool {
-		for r := lo; r < hi; r++ {
-			row, values := x.Row(r), e.Values[e.Ptr[r]:e.Ptr[r+1]]
-			if _, count := s.scan(worker, r); count != len(values) {
+	return everywhere(m, f.Rows, s.rowsPerTask(), f.Rows*f.Cols/4, func(worker, lo, hi int) bool {
+		for i := lo; i < hi; i++ {
+			c, r := f.chunks[i/chunkRows], listed.number(i)
+			begin, end := c.ptr[i%chunkRows], c.ptr[i%chunkRows+1]
+			if _, count := s.scan(worker, r); count != end-begin {
 				return false
 			}
-			for i, column := range e.Columns[e.Ptr[r]:][:len(values)] {
-				if row[column] != values[i] {
+			row, values := x.Row(r), c.val[begin:end]
+			for k, column := range c.col[begin:][:len(values)] {
+				if row[column] != values[k] && (!isNaN(row[column]) || !isNaN(values[k])) {
 					return false
 				}
 			}

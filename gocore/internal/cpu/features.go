@@ -13,8 +13,8 @@ import (
 // chunkRows is the number of rows that are compressed and multiplied together.
 const chunkRows = 256
 
-// sparseBelow is the density under which a sparse product beats a dense one.
-const sparseBelow = 0.125
+// SparseBelow is the density under which a sparse product beats a dense one.
+const SparseBelow = 0.125
 
 // chunk is some consecutive rows of a Features, as CSR.
 type chunk[T Float] struct {
@@ -202,15 +202,19 @@ func isCSR[T Float, I Index](c *chunk[T], first int, ptr, col []I, val []T, list
 
 var firstRow = offsets{0}
 
-// FromDense compresses x, or returns nil if too few of its elements are zero. Like the other ways
+// FromDense compresses x, or returns nil unless under a share of its elements are not zero. Like the other ways
 // to make features, it returns earlier, which may be nil, if that has the very same entries.
-func FromDense[T Float](m Machine, x Matrix[T], rows []int32, earlier *Features[T]) *Features[T] {
+func FromDense[T Float](m Machine, x Matrix[T], rows []int32, share float64, earlier *Features[T]) *Features[T] {
 	// A sample decides, so that dense features cost next to nothing here.
-	if density(kernelsOf[T](m.ISA), Rows[T]{x, rows}) >= sparseBelow {
+	if density(kernelsOf[T](m.ISA), Rows[T]{x, rows}) >= share {
 		return nil
 	}
+	if earlier.Holds(m, x, rows) {
+		earlier.reused.Store(true)
+		return earlier
+	}
 	s := newScanner(m, x)
-	f := compress(m, x.Rows, x.Cols, len(x.Data)/4, rows, func(worker int, c *chunk[T], r int) bool {
+	return compress(m, x.Rows, x.Cols, len(x.Data)/4, rows, func(worker int, c *chunk[T], r int) bool {
 		row := x.Row(r)
 		mask, found := s.scan(worker, r)
 		n := len(c.col)
@@ -229,13 +233,6 @@ func FromDense[T Float](m Machine, x Matrix[T], rows []int32, earlier *Features[
 		c.col, c.val = col, val
 		return len(c.col) <= chunkRows*x.Cols/2
 	})
-	if f != nil && earlier.holds(m, x.Rows, x.Cols, rows, func(i int, c *chunk[T]) bool {
-		return sameBits(c.ptr, f.chunks[i].ptr) && sameBits(c.col, f.chunks[i].col) && sameBits(c.val, f.chunks[i].val)
-	}) {
-		f.Release()
-		return earlier
-	}
-	return f
 }
 
 // Index is an integer type of a sparse tensor's indices.

@@ -9,7 +9,7 @@ var Costs = placement.Costs{Incidence: 10, Row: 40, Narrowest: 16}
 // It reads a few of the rows. compressible says that x may be made into Features.
 func Place[T Float](m Machine, x Rows[T], s placement.Shape, e Epilogue[T], compressible bool) placement.Placement {
 	s.Filled = density(kernelsOf[T](m.ISA), x)
-	if compressible && s.Filled < sparseBelow {
+	if compressible && s.Filled < SparseBelow {
 		return placement.Compressed
 	}
 	// Features are placed alike in training and in evaluation, so that one can use what the

@@ -159,7 +159,7 @@ func TestSparseProductsMatchDenseOnes(t *testing.T) {
 		}
 		for _, threads := range []int{1, 7} {
 			m := machine(threads, Available[0])
-			f := FromDense(m, x, nil, nil)
+			f := FromDense(m, x, nil, SparseBelow, nil)
 			out, outGrad := dirty(x.Rows, width), dirty(width, x.Cols)
 			f.Project(m, weight, false, out, dirty(1, f.ProjectScratch(m, width)).Data)
 			f.WeightGrad(m, grad, outGrad, dirty(1, f.ProjectScratch(m, width)).Data)
@@ -167,7 +167,7 @@ func TestSparseProductsMatchDenseOnes(t *testing.T) {
 			requireClose(t, wantGrad, outGrad.Data)
 
 			// Given again, they are transposed, which changes no bit.
-			require.Same(t, f, FromDense(m, x, nil, f))
+			require.Same(t, f, FromDense(m, x, nil, SparseBelow, f))
 			again := dirty(width, x.Cols)
 			f.WeightGrad(m, grad, again, dirty(1, f.ProjectScratch(m, width)).Data)
 			require.NotNil(t, f.bands)
@@ -175,5 +175,5 @@ func TestSparseProductsMatchDenseOnes(t *testing.T) {
 			f.Release()
 		}
 	}
-	assert.Nil(t, FromDense(machine(1, &portable), randomMatrix(r, 50, 50), nil, nil))
+	assert.Nil(t, FromDense(machine(1, &portable), randomMatrix(r, 50, 50), nil, SparseBelow, nil))
 }

@@ -39,6 +39,7 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "cuda_compare_nonzeros": (PTR, PTR, INT, INT, INT, INT, INT, INT),
     "cuda_compare": (PTR, PTR, INT, INT, INT, INT, INT, INT, INT, INT),
     "features": (INT, INT, PTR, REAL, INT, PTR, PTR),
+    "features_hold": (INT, PTR, INT, INT, PTR, PTR),
     "count_features": (PTR, PTR),
     "list_features": (INT, PTR, PTR, PTR),
     "project_scratch": (INT, PTR, INT, PTR),
@@ -87,9 +88,6 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "valued_graph": (PTR, PTR, PTR, PTR),
     "product_graph": (PTR, INT, PTR, PTR, INT, PTR, PTR, PTR, PTR, PTR, PTR),
     "same": (INT, INT, PTR, INT, INT, PTR, INT, PTR),
-    "count_entries": (INT, INT, INT, INT, PTR, PTR, PTR),
-    "list_entries": (INT, INT, INT, INT, PTR, PTR, PTR, PTR),
-    "has_entries": (INT, INT, INT, INT, PTR, PTR, PTR, PTR, PTR),
     "prepare": (PTR, INT, INT, PTR, INT, INT, PTR),
     "propagate": (INT, INT, PTR, INT, PTR, PTR),
     "activate": (INT, INT, PTR, PTR),
@@ -275,9 +273,10 @@ class HopCall(Structure):
 
 class FeatureLayout(IntEnum):
     DENSE = 0
-    CSR32 = 1
-    CSR64 = 2
-    COO = 3
+    DENSE_FACTOR = 1
+    CSR32 = 2
+    CSR64 = 3
+    COO = 4
 
 
 class FeatureSource(Structure):

@@ -15,9 +15,10 @@ from .._native.abi import Demand, LayerSpec, PassSpec, Placement
 from .._native.graph import Graph
 from .._native.torch_internals import describe_call, direct_apply, is_profiled, retains_graph
 from .._sparse import Incidences, entries, kept, maps
+from .._sparse.features import Features
 from . import placement as placing
 from .backends import compressed, dropout, seeds
-from .backends.compressed import DeviceFeatures, Features
+from .backends.compressed import DeviceFeatures
 from .backends.cuda import Cuda
 from .backends.products import suits_go
 from .checks import check_factor, matrix

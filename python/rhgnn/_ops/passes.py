@@ -17,8 +17,9 @@ from .._native.buffers import NOTHING
 from .._native.graph import Graph
 from .._native.library import Handle
 from .._sparse import kept, maps
+from .._sparse.features import Features
 from .backends import dropout, seeds
-from .backends.compressed import DeviceFeatures, Features
+from .backends.compressed import DeviceFeatures
 from .backends.cuda import Cuda
 
 Grads = tuple[Tensor | None, Tensor | None, Tensor | None]

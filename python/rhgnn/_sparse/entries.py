@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._native import streams
+from .._native import streams, tracing
 from .._native.torch_internals import coo_entries, without_transforms
 from . import cache
 from .arrays import LIMIT
@@ -55,6 +55,7 @@ def _scans_of(x: Tensor) -> _Scans:
     return by_view.get(key) or by_view.setdefault(key, _Scans())
 
 
+@tracing.untraced
 def is_worth_reading(x: Tensor, weight: Tensor, most: int) -> bool:
     """Whether a dense x may have at most so many entries, and has met this weight before.
 

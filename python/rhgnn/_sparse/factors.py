@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from .._native import tracing
-from .._native.library import library
+from .._native.abi import FeatureLayout, FeatureSource
 from .._native.torch_internals import coo_entries, unwrapped
 from . import cache
 from .arrays import LIMIT
 from .entries import entries_of
+from .features import Features, compress
 from .incidences import Incidences
 from .pairs import cached, footprint, listed, on_host, pairs_of, should_read
 
@@ -81,18 +82,6 @@ def _from_device(matrix: Tensor) -> Factor | None:
     return Factor(pairs, values)
 
 
-def _scanned(x: Tensor, *arrays: Any) -> tuple[int, ...]:
-    """The arguments of Go's scans."""
-    pointers = (array.data_ptr() for array in (x, *arrays))
-    return torch.get_num_threads(), x.dtype == torch.float64, *x.shape, *pointers
-
-
-def _has_entries(read: tuple[Tensor, Factor], x: Tensor) -> bool:
-    """The entries that are not zero are the private copy of a dense matrix."""
-    bounds, (pairs, values) = read
-    return bool(library().ask("has_entries", *_scanned(x, bounds, pairs.members, values)))
-
-
 def _from_dense(matrix: Tensor) -> Factor | None:
     by_column = not matrix.is_contiguous()
     x = matrix.t() if by_column else matrix
@@ -105,7 +94,7 @@ def _from_dense(matrix: Tensor) -> Factor | None:
 
 @tracing.whole
 def _dense_entry(x: Tensor) -> cache.CacheEntry | None:
-    if (entry := cache.find("dense", (x,), matches=_has_entries)) is None:
+    if (entry := cache.find("dense", (x,), matches=lambda read, x: read[0].holds(x))) is None:
         with torch.inference_mode(False):
             read = _read_dense(unwrapped(x))
         if read is None:
@@ -114,13 +103,12 @@ def _dense_entry(x: Tensor) -> cache.CacheEntry | None:
     return entry
 
 
-def _read_dense(x: Tensor) -> tuple[Tensor, Factor] | None:
-    bounds = torch.empty(len(x) + 1, dtype=torch.int64, device="cpu")
-    pays = library().ask("count_entries", *_scanned(x, bounds))
-    if not pays or (count := int(bounds[-1])) > LIMIT:
+def _read_dense(x: Tensor) -> tuple[Features, Factor] | None:
+    """The entries that are not zero are the private copy of a dense matrix."""
+    source = FeatureSource(FeatureLayout.DENSE_FACTOR, *x.shape, x.numel(), -1, values=x.data_ptr())
+    if (features := compress(x, source)) is None:
         return None
-    columns, values = x.new_empty(count, dtype=torch.int32), x.new_empty(count)
-    library().call("list_entries", *_scanned(x, bounds, columns, values))
-    if values.isnan().any():  # it would never compare equal
+    ids, values = coo_entries(features.as_coo(x))
+    if len(values) > LIMIT:
         return None
-    return bounds, Factor(_read_rows(bounds, columns, x.shape[1]), values)
+    return features, Factor(pairs_of(ids[1], ids[0], x.shape[1], x.shape[0]), values)

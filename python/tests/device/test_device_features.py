@@ -95,7 +95,7 @@ def layer_in_float64(layer, x, edges):
 
 def assert_layer_agrees(layer, given, hg, edges, order=1):
     results, parameters = [], list(layer.parameters())
-    for y in (layer(given, hg), layer_in_float64(layer, given.to_dense(), edges)):
+    for y in (layer(given, hg), layer_in_float64(layer, given.cpu().to_dense(), edges)):
         grads = torch.autograd.grad(y.sin().sum(), parameters, create_graph=order == 2)
         if order == 2:
             grads = torch.autograd.grad(sum(grad.square().sum() for grad in grads), parameters)
@@ -246,7 +246,7 @@ def step_of(layer, hg, *inputs):
 
 def assert_replay_agrees(results, replay, layer, given, edges):
     replay()
-    y = layer_in_float64(layer, given.to_dense(), edges)
+    y = layer_in_float64(layer, given.cpu().to_dense(), edges)
     expected = y, *torch.autograd.grad(y.sum(), layer.parameters())
     for ours, theirs in zip(results, expected, strict=True):
         assert_close(ours.cpu(), theirs.detach().cpu(), 1e-4)

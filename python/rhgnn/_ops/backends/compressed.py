@@ -5,7 +5,6 @@ autograd and the compiler. A copy of a token lacks them, and costs a second read
 """
 
 from collections.abc import Callable
-from ctypes import byref
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -13,40 +12,14 @@ from torch import Tensor
 
 from ..._native import buffers
 from ..._native.abi import FeatureLayout, FeatureSource
-from ..._native.library import Handle, Library, is_float64, library
+from ..._native.library import library
 from ..._native.torch_internals import coo_entries
-from ..._sparse import Incidences, cache, kept
+from ..._sparse import Incidences, cache
+from ..._sparse.features import Features, compress
 
 # A dense matrix with fewer columns is not worth scanning for zeros.
 NARROWEST = 32
 F = TypeVar("F")
-
-
-class Features(Handle):
-    """Compressed rows, which never change."""
-
-    def __init__(self, owner: Library, value: int) -> None:
-        super().__init__(owner, value)
-        self._scratch: dict[tuple[int, int], int] = {}
-        self.work = kept.WorkByGraph()
-
-    def scratch_size(self, threads: int, width: int) -> int:
-        """The elements that a product of this width needs, or its weight's gradient."""
-        if (size := self._scratch.get((threads, width))) is None:
-            size = self.owner.ask("project_scratch", threads, self.value, width)
-            self._scratch[threads, width] = size
-        return size
-
-    def as_coo(self, like: Tensor) -> Tensor:
-        """A copy of the entries, for a matrix of this shape and dtype."""
-        count = self.owner.ask("count_features", self.value)
-        ids = torch.empty(2, count, dtype=torch.int64, device="cpu")
-        values = torch.empty(count, dtype=like.dtype, device="cpu")
-        pointers = ids.data_ptr(), values.data_ptr()
-        self.owner.call("list_features", like.dtype == torch.float64, self.value, *pointers)
-        return torch.sparse_coo_tensor(
-            ids, values, like.shape, device="cpu", check_invariants=False
-        )
 
 
 class DeviceFeatures(NamedTuple):
@@ -91,17 +64,12 @@ def read(
     earlier = entry.value if entry and entry.value and entry.value.owner is go else None
     arrays = [*map(Tensor.contiguous, (major, minor, stored, rows))]
     source = FeatureSource(layout, *x.shape, stored.numel(), listed, *map(Tensor.data_ptr, arrays))
-    value = go.ask(
-        "features", torch.get_num_threads(), is_float64(x), byref(source), rate, seed,
-        earlier.value if earlier else 0,
-    )  # fmt: skip
-    if earlier and value == earlier.value:
-        return earlier
-    features = Features(go, value) if value else None
+    features = compress(x, source, rate, seed, earlier)
     if entry is not None:
         entry.value = features
     elif features and not rate:
-        cache.add(key, (), features, (4 + x.itemsize) * go.ask("count_features", value), stored)
+        count = go.ask("count_features", features.value)
+        cache.add(key, (), features, (4 + x.itemsize) * count, stored)
     return features
 
 

@@ -9,6 +9,7 @@ from ..._native import buffers
 from ..._native.graph import Graph, address
 from ..._native.library import is_float64, library
 from ..._sparse import Incidences
+from ..._sparse.features import Features
 from . import compressed, dropout, products
 from .interface import Attention, Chosen, RowEpilogue, Seed, matrix_call
 from .torch_ops import TORCH
@@ -156,7 +157,7 @@ class Cpu:
     def resident(self, like: Tensor, constant: Tensor) -> Tensor:
         return constant.to(like.dtype, copy=True)
 
-    def features(self, x: Tensor, rate: float = 0.0, seed: Seed = 0) -> compressed.Features | None:
+    def features(self, x: Tensor, rate: float = 0.0, seed: Seed = 0) -> Features | None:
         return compressed.read(x, None, rate, int(seed))
 
     def compress(self, x: Tensor) -> Tensor:

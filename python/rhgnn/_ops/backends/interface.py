@@ -15,7 +15,8 @@ from torch import Tensor
 from ..._native.abi import EpilogueCall, MatrixCall
 from ..._native.graph import Graph, address
 from ..._sparse import Incidences
-from .compressed import DeviceFeatures, Features
+from ..._sparse.features import Features
+from .compressed import DeviceFeatures
 
 # Dropout's seed. Off the CPU it may be an int64 on the device, which the host never reads.
 Seed = int | Tensor

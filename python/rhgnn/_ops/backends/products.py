@@ -10,7 +10,8 @@ from torch import Tensor
 from ..._native import buffers
 from ..._native.graph import address
 from ..._native.library import is_float64, library
-from .compressed import Features, features_of, read
+from ..._sparse.features import Features
+from .compressed import features_of, read
 
 # Each thread sums a copy of the weight's gradient, which must stay in its cache.
 _LARGEST_WEIGHT = 1 << 18
