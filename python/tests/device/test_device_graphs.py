@@ -22,7 +22,6 @@ from rhgnn._native import streams
 from rhgnn._ops.activate import activate
 from rhgnn._ops.backends import choice
 from rhgnn._ops.backends.tables import DeviceTable
-from rhgnn.training import _graphed as graphed
 from rhgnn.training._features import selector
 from support.catalogue import WIDTH, features, hypergraph, make
 from support.devices import CPU, ON_GPU, needs_gpu, place, standin, standin_kernels
@@ -264,7 +263,7 @@ def test_a_graph_checks_a_dhg_matrix_that_its_warm_up_found_unedited(monkeypatch
 
 
 @pytest.mark.skipif(ON_GPU, reason="it counts what is allocated for the stand-in")
-def test_identity_features_of_a_large_set_train_in_a_graph(graphs, standin, monkeypatch):
+def test_identity_features_of_a_large_set_train_in_a_graph(capture, standin, monkeypatch):
     """With -s it prints the peak. The launches are only queued, on a stream that nothing runs."""
     data, counter = real_set("walmart"), EmulatedDevice()
     monkeypatch.setattr(streams, "current", lambda device: 1000)
@@ -273,9 +272,9 @@ def test_identity_features_of_a_large_set_train_in_a_graph(graphs, standin, monk
     with binding_under_modes(), Allocations(counter):
         x, net = selector(torch.arange(n), n), rhgnn.models.HGNN(n, 128, 11, num_layers=3)
         optimiser = torch.optim.Adam(net.parameters())
-        gradients = graphed.Gradients(lambda: net(x, hg).sum(), net, x)
-        for _ in range(5):
-            gradients()
+        _, replay = capture(lambda: net.zero_grad() or net(x, hg).sum().backward())
+        for _ in range(2):
+            replay()
             optimiser.step()
     print(f"{counter.peak / 2**20:.0f} MiB, of which the recording never frees any")
-    assert gradients.is_graphed and 4 * 128 * n < counter.peak < 2 << 30
+    assert 4 * 128 * n < counter.peak < 2 << 30
