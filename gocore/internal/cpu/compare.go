@@ -33,7 +33,12 @@ func sameBits[E any](a, b []E) bool { return bytes.Equal(bytesOf(a), bytesOf(b))
 
 // Same reports whether given[i*stride] equals kept[i] for every i.
 func Same[G, K Index](m Machine, given []G, stride int, kept []K) bool {
-	return everywhere(m, len(kept), 1<<14, len(kept), func(_, lo, hi int) bool {
+	wide, _ := any(given).([]int64)
+	narrow, _ := any(kept).([]int32)
+	return everywhere(m, len(kept), 1<<14, len(kept)/4, func(_, lo, hi int) bool {
+		if stride == 1 && wide != nil && narrow != nil {
+			return sameWidened(m.ISA, wide[lo:hi], narrow[lo:hi])
+		}
 		if stride == 1 {
 			return sameIndices(given[lo:hi], kept[lo:hi])
 		}

@@ -110,10 +110,10 @@ func headDotsVector[T Float](h Hop, lo int, owners []int32, receivers, x, out Ma
 	}
 }
 
-func pairSumVector[T Float](s *stretch, factors []T, first, width int, x, out Matrix[T]) {
+func pairSumVector[T Float](p Pairs, factors []T, first, width int, x, out Matrix[T]) {
 	size := sizeOf[T]()
 	args := pairArgs{
-		start(s.sources[:]), start(s.targets[:]), start(factors), start(x.Data[first:]), start(out.Data[first:]),
+		start(p.Sources), start(p.Targets), start(factors), start(x.Data[first:]), start(out.Data[first:]),
 		len(factors), width * size, x.Cols * size,
 	}
 	if size == 4 {
@@ -146,4 +146,16 @@ func equalVector[T Float](mask []uint16, best, row []T, factor T) {
 	if done := words * MaskBits; done < len(best) {
 		equalGo(mask[words:], best[done:], row[done:], factor)
 	}
+}
+
+//go:noescape
+func sameWidened256(given *int64, kept *int32, eights int) bool
+
+// sameWidened is sameIndices, for a user's ids and their narrower copy.
+func sameWidened(isa *ISA, given []int64, kept []int32) bool {
+	done := len(kept) &^ 7
+	if isa == &portable || done == 0 {
+		return sameIndices(given, kept)
+	}
+	return sameWidened256(&given[0], &kept[0], done/8) && sameIndices(given[done:], kept[done:])
 }

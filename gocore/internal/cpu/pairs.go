@@ -14,11 +14,12 @@ type Pairs struct{ Sources, Targets []int32 }
 var errPair = errors.New("a pair names a row that does not exist")
 
 func (p Pairs) check(senders, receivers int) error {
-	var source, target uint32
-	for k, id := range p.Sources {
-		source, target = max(source, uint32(id)), max(target, uint32(p.Targets[k]))
+	// An id is in range if the sign bit is set in its difference from the size, and not in itself.
+	inside, targets := int32(-1), p.Targets[:len(p.Sources)]
+	for k, source := range p.Sources {
+		inside &= (source - int32(senders)) &^ source & (targets[k] - int32(receivers)) &^ targets[k]
 	}
-	if len(p.Sources) > 0 && (int(source) >= senders || int(target) >= receivers) {
+	if inside >= 0 {
 		return errPair
 	}
 	return nil
@@ -47,9 +48,10 @@ func (s *stretch) pick(p Pairs, first, lo, hi int) (n int) {
 }
 
 // pairSumGo adds some columns of each pair's sender, times its factor, to its receiver's.
-func pairSumGo[T Float](s *stretch, factors []T, first, width int, x, out Matrix[T]) {
+// The lists go on for pairsAhead entries after the factors end.
+func pairSumGo[T Float](p Pairs, factors []T, first, width int, x, out Matrix[T]) {
 	for k, factor := range factors {
-		addScaled(out.Row(int(s.targets[k]))[first:], factor, x.Row(int(s.sources[k]))[first:][:width])
+		addScaled(out.Row(int(p.Targets[k]))[first:], factor, x.Row(int(p.Sources[k]))[first:][:width])
 	}
 }
 
@@ -72,6 +74,15 @@ func PairSum[T Float](m Machine, p Pairs, weights, x, out Matrix[T]) error {
 			factors[k] = 1
 		}
 		for first := 0; first < len(p.Targets); first += entriesPerTask {
+			if last := first + entriesPerTask; parts == 1 && weights.Cols == 1 && last+pairsAhead <= len(p.Targets) {
+				// There is nothing to pick, so the lists serve as they are.
+				own := factors
+				if weights.Data != nil {
+					own = weights.Data[first:last]
+				}
+				add(Pairs{p.Sources[first:], p.Targets[first:]}, own, 0, columns, x, out)
+				continue
+			}
 			n := s.pick(p, first, lo, hi)
 			for head := 0; head < weights.Cols && n > 0; head++ {
 				if weights.Data != nil {
@@ -79,7 +90,7 @@ func PairSum[T Float](m Machine, p Pairs, weights, x, out Matrix[T]) error {
 						factors[k] = weights.Data[int(place)*weights.Cols+head]
 					}
 				}
-				add(s, factors[:n], head*columns, columns, x, out)
+				add(Pairs{s.sources[:], s.targets[:]}, factors[:n], head*columns, columns, x, out)
 			}
 		}
 	})

@@ -26,7 +26,7 @@ type headKernels[T Float] struct {
 	tile  func(first, columns int) int
 	sum   func(h Hop, lo, hi, first, width int, weights, x, out Matrix[T])
 	dots  func(h Hop, lo int, owners []int32, receivers, x, out Matrix[T])
-	pairs func(s *stretch, factors []T, first, width int, x, out Matrix[T])
+	pairs func(p Pairs, factors []T, first, width int, x, out Matrix[T])
 }
 
 func headTwins[T Float]() headKernels[T] {

@@ -105,8 +105,30 @@ func TestPairsAreSummedInTheirOrderOnAnyTeam(t *testing.T) {
 		require.NoError(t, PairSum(Machine{parallel.Team{Threads: threads}, Available[0]}, p, ones, x, out))
 		require.Equal(t, want, out.Data)
 	}
-	for _, id := range []int32{-1, receivers} {
+	doubles := Matrix[float32]{slices.Repeat([]float32{2}, count), count, 1}
+	require.NoError(t, PairSum(Machine{ISA: Available[0]}, p, doubles, x, out))
+	for i, y := range want {
+		require.Equal(t, 2*y, out.Data[i])
+	}
+	for _, id := range []int32{-1, receivers, math.MinInt32} {
 		p.Targets[count/2] = id
 		require.Error(t, PairSum(Machine{ISA: Available[0]}, p, ones, x, out))
+	}
+}
+
+func TestAnyChangedIdIsNoticed(t *testing.T) {
+	for _, isa := range Available {
+		given, kept := make([]int64, 700), make([]int32, 700)
+		for i := range given {
+			given[i], kept[i] = int64(i-9), int32(i-9)
+		}
+		require.True(t, Same(Machine{ISA: isa}, given, 1, kept))
+		for i := range given {
+			for _, bit := range []int64{1, 1 << 32} {
+				given[i] ^= bit
+				require.False(t, Same(Machine{ISA: isa}, given, 1, kept))
+				given[i] ^= bit
+			}
+		}
 	}
 }

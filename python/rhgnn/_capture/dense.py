@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from .._core.projection import projected
 from .._native import tracing
-from .._native.torch_internals import is_weight
+from .._native.torch_internals import is_weight, reshaped
 from .._ops.backends.products import is_quicker
 from .._ops.project import project, weight_grad
 from . import indices
@@ -140,6 +140,8 @@ def is_projection(x: Any, weight: Any, bias: Any) -> bool:
 
 @rule(functional.linear)
 def _linear(session: Session, input: Any, weight: Any, bias: Any = None) -> Tensor | None:
+    if is_dense(input) and input.dim() > 2:
+        return _of_a_batch(session, input, weight, bias)
     if not is_projection(input, weight, bias):
         return None
     if features := form_of(input, Compressed):
@@ -151,6 +153,18 @@ def _linear(session: Session, input: Any, weight: Any, bias: Any = None) -> Tens
     return _project(session, input, weight, bias, is_sparse)
 
 
+def _of_a_batch(session: Session, x: Any, weight: Any, bias: Any) -> Tensor | None:
+    if isinstance(x, Node) or not (session.habits.aggregates or session.habits.indices):
+        return None
+    if not x.is_contiguous() or not fits_linear(x, weight, bias):
+        return None
+    if x.numel() * weight.shape[0] < _LEAST_WORK << 4 or min(weight.shape) < _NARROWEST:
+        return None
+    if not is_projection(rows := x.flatten(0, -2), weight, bias):
+        return None
+    return reshaped(_project(session, rows, weight, bias, False), (*x.shape[:-1], -1))
+
+
 def _project(session: Session, x: Any, weight: Tensor, bias: Any, is_sparse: bool) -> Tensor:
     session.check("projection of mostly zeros" if is_sparse else "projection")
     return (sparsely_projected if is_sparse else projected)(real(x), weight, bias)
@@ -159,7 +173,10 @@ def _project(session: Session, x: Any, weight: Tensor, bias: Any, is_sparse: boo
 @rule("matmul", "mm", "__matmul__")
 def _matmul(session: Session, input: Any, other: Any = None, mat2: Any = None) -> Tensor | None:
     other = second_factor(other, mat2)
-    return _linear(session, input, other.t()) if is_weight(other) and other.dim() == 2 else None
+    if not is_weight(other) or other.dim() != 2:
+        return None
+    is_refused = session.call.func.__name__ == "mm" and input.dim() != 2
+    return None if is_refused else _linear(session, input, other.t())
 
 
 @rule("matmul", "__matmul__")
@@ -176,7 +193,8 @@ def _by_heads(session: Session, input: Any, other: Any) -> Tensor | None:
 
 @rule("addmm")
 def _addmm(session: Session, input: Any, mat1: Any, mat2: Any) -> Tensor | None:
-    return _linear(session, mat1, mat2.t(), input) if is_weight(mat2) and mat2.dim() == 2 else None
+    is_linear = is_weight(mat2) and mat1.dim() == mat2.dim() == 2
+    return _linear(session, mat1, mat2.t(), input) if is_linear else None
 
 
 @rule("matmul", "mm", "__matmul__")

@@ -13,18 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.sparse import dots, factor_of, product
+from .._core.sparse import dots, factor_of, product, weighted
 from .._native import torch_internals
 from .._native.torch_internals import is_weight
 from .._ops.project import compress, project, weight_grad
 from .._sparse.pairs import listed
 from . import indices, matrices
-from .calls import Call
+from .calls import Call, leaves
 from .dense import is_projection
 from .densified import is_finite, is_sparse
 from .features import is_mostly_zero
 from .lazy import Form, form_of, real
 from .matrices import PRODUCTS
+from .replay.taped import Taped
 from .rules import rule, second_factor
 from .session import UNSEEN, Habits, Session, is_cpu_matrix, is_dense, local
 
@@ -117,8 +118,35 @@ def _sparse_product(session: Session, matrix: Tensor, x: Tensor) -> Tensor | Non
         return None
     if (is_new := matrices.is_new(session, matrix)) and not matrices.pays_at_once(matrix):
         session.step_aside("product with a sparse matrix", UNSEEN)
-    factor = factor_of(matrix.detach(), is_new)
-    return None if factor is None else product(x.detach(), [factor], saves=False)
+    if (factor := factor_of(matrix.detach(), is_new)) is None or factor.values is None:
+        return None
+    # Learned values arrive here as constants, and an evaluation's come again in the next step.
+    if is_new or not indices.is_reused(session, factor.values, steps=2):
+        return weighted(x.detach(), factor.pairs, factor.values.unsqueeze(1))
+    return product(x.detach(), [factor], saves=False)
+
+
+def _show_arguments(kind: Any) -> None:
+    """Has the Function leave lazy the gathered rows that were skipped, and that it is not given.
+
+    Capture is not otherwise shown a Function's arguments, and so makes every tensor real.
+    """
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        usual = super(kind, cls).apply
+        session = None if torch.compiler.is_compiling() else local.session
+        if session is None or isinstance(session, Taped):
+            return usual(*args, **kwargs)
+        given, outer = set(map(id, leaves((args, kwargs)))), session.spared
+        skipped = (node for node in session.held() if node.is_per_incidence and node.children)
+        session.spared = [node for node in skipped if id(node.tensor()) not in given]
+        try:
+            return usual(*args, **kwargs)
+        finally:
+            session.spared = outer
+
+    torch_internals.never_compile(apply)
+    kind.apply = classmethod(apply)
 
 
 def _watch_backward(session: Session, context: Any) -> _Compressed:
@@ -126,6 +154,8 @@ def _watch_backward(session: Session, context: Any) -> _Compressed:
         compressed = context._rhgnn_compressed = _Compressed()
         watching = functools.partial(_watching, session.habits, session.number, compressed)
         torch_internals.around_backward(context, watching)
+        if "apply" not in vars(kind := torch_internals.function_of(context)):
+            _show_arguments(kind)
     return compressed
 
 

@@ -16,6 +16,8 @@ from .lazy import Form, Node, Operand, form_of, is_row_major, real
 from .rules import rule
 from .session import Session, is_dense, is_plain
 
+_CPU = torch.device("cpu")
+
 
 class Term(NamedTuple):
     """source[index] · weight. Without an index, the source already has a row for each incidence.
@@ -64,11 +66,19 @@ class Joined(Form):
 def _value(term: Term, shape: torch.Size) -> Tensor:
     rows, index = real(term.source), term.index
     if index is not None:
-        rows = _Gather.apply(rows, index) if rows.requires_grad else rows.index_select(0, index)
+        is_ours = rows.requires_grad and (rows.numel() > rows.shape[0] or not rows.is_cpu)
+        rows = _Gather.apply(rows, index) if is_ours else _selected(rows, index)
     if term.weight is not None:
         rows = rows.reshape(*term.weight.shape, -1) * term.weight.unsqueeze(2)
         rows = reshaped(rows.contiguous(), shape)
     return rows
+
+
+def _selected(source: Tensor, index: Tensor) -> Tensor:
+    """Torch selects from a vector several times faster than from a matrix of one column."""
+    if source.numel() != source.shape[0]:
+        return source.index_select(0, index)
+    return reshaped(source.flatten().index_select(0, index), (len(index), *source.shape[1:]))
 
 
 class _Gather(tracing.Function):
@@ -150,6 +160,19 @@ def _getitem(session: Session, input: Any, key: Any) -> Tensor | None:
     # Torch lays the result out as the source is, which later views may rely on.
     is_permuted = input.dim() > 2 and not is_row_major(input)
     return None if index is None or dim or is_permuted else _gather(session, input, index)
+
+
+@rule("__getitem__")
+def _numbers(session: Session, input: Any, key: Any) -> Tensor | None:
+    """One number for each incidence is not worth deferring, but is selected faster than indexed."""
+    if not indices.is_index(key, _CPU) or len(key) < indices.SMALLEST or not is_dense(input):
+        return None
+    if isinstance(input, Node) or not input.is_cpu or input.shape[:1] != (input.numel(),):
+        return None
+    if not input.is_contiguous() or not indices.is_within(key, input.shape[0]):
+        return None
+    session.check()
+    return _selected(input, key)
 
 
 def _is_whole(part: Any) -> bool:

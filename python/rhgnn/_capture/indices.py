@@ -29,16 +29,16 @@ def is_index(index: Any, device: torch.device) -> bool:
     )  # fmt: skip
 
 
-def is_reused(session: Session, index: Tensor) -> bool:
-    """Whether an index like this one came in the model's last steps, or often in this one."""
+def is_reused(session: Session, index: Tensor, steps: int = 1) -> bool:
+    """Whether an index like this one came in so many of the last steps, or often in this one."""
     if tracing.varies(index):
         return False
-    steps, sample = session.habits.indices, cache.sample_of(index)
-    if (uses := steps.get(session.number)) is None:
+    seen, sample = session.habits.indices, cache.sample_of(index)
+    if (uses := seen.get(session.number)) is None:
         uses = collections.Counter()
-        steps = session.habits.indices = dict([*steps.items()][-_STEPS:]) | {session.number: uses}
+        seen = session.habits.indices = dict([*seen.items()][-_STEPS:]) | {session.number: uses}
     uses[sample] += 1
-    return uses[sample] > _USES_PER_STEP or sum(sample in each for each in steps.values()) > 1
+    return uses[sample] > _USES_PER_STEP or sum(sample in each for each in seen.values()) > steps
 
 
 def for_sums(
@@ -59,7 +59,11 @@ def why_not(session: Session, index: Tensor, width: int, is_reused: bool) -> str
     # Once one index is new, the step will not be replayed, whatever the others are.
     is_steady = is_reused and not session.is_undecided
     is_first_step = len(session.habits.indices) == 1 and width >= _WIDE
-    return None if is_steady or is_first_step or elements >= PAYS_AT_ONCE else UNSEEN
+    if is_steady or is_first_step or elements >= PAYS_AT_ONCE:
+        return None
+    if len(session.habits.indices) == 2 and not is_reused:
+        session.habits.aggregates = False  # the first step was wrong
+    return UNSEEN
 
 
 def why_not_real(session: Session, index: Tensor, rows: Any) -> str | None:

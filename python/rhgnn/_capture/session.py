@@ -127,6 +127,7 @@ class Session(TorchFunctionMode):
         self.saved, self.is_on_device = 0, False  # the elements of those that were
         self.call = NO_CALL  # the one that a rule is looking at
         self._held: list[weakref.ref[Node]] = []
+        self.spared: list[Node] = []  # those that the running Function was not given
         self._is_retired = False
         self._exposed = weakref.WeakSet[Any]()  # the storages that the program has asked for
         self._start = buffers.POOL.requests
@@ -190,7 +191,8 @@ class Session(TorchFunctionMode):
     def settle(self) -> None:
         self.matrices.clear()
         for node in self.held():
-            node.force()
+            if node not in self.spared:
+                node.force()
 
     def before_write(self, tensor: Any) -> None:
         """Computes whatever has yet to read this tensor."""

@@ -104,7 +104,10 @@ class PropagateEpilogue(Op[tuple[Tensor, Tensor]]):
         if rows != structure.num_v:
             back |= maps.COMPACT_IN
         wants_bias = "bias" in self.wanted
-        gated, bias_grad = gate(grad, mask, self.bias_map, self.rate, wants_bias, rows, structure)
+        gated, bias_grad = grad, None
+        if wants_bias or self.relu or self.rate or rows != structure.num_v:
+            args = self.bias_map, self.rate, wants_bias, rows, structure
+            gated, bias_grad = gate(grad, mask, *args)
         grads: Gradients = {"x": gated, "bias": bias_grad, "residual": gated}
         is_identity = back in (maps.STAY, maps.STAY | maps.COMPACT_IN | maps.COMPACT_OUT)
         if "x" in self.wanted and not is_identity:

@@ -454,6 +454,26 @@ def test_a_function_that_learns_its_values(name, monkeypatch):
     assert len(made) == (0 if name in ("from the end", "edited") else 3)
 
 
+@pytest.mark.parametrize("later", ["dropped", "returned", "given"])
+def test_skipped_rows_stay_lazy_past_a_function_that_is_not_given_them(later):
+    def body(m, x):
+        columns = torch.cat([x[m.vertex], x[m.edge]], 1).t()
+        scores = m.pair.weight.mm(columns).t()
+        y = SparseMM.apply(m.incidence().t(), x)
+        m.kinds.append(type(columns))
+        if later == "given":
+            return SparseMM.apply(x.new_ones(2, 2 * WIDTH), columns), scores
+        return (y, scores, columns) if later == "returned" else (y, scores)
+
+    model = program(body)
+    model.kinds = []
+    assert_same(model)
+    ours = rhgnn.accelerate(model)
+    for _ in range(2):
+        ours(features().requires_grad_())
+    assert model.kinds[-1] is not torch.Tensor
+
+
 class WithoutContext(SparseMM):
     @staticmethod
     def forward(a, b):

@@ -196,6 +196,7 @@ def _operation(draw, m, pools, ends, hooked):
         own = [
             *[lambda: a[ends[rows]], two_uses] * 4, product, on_the_right, table, batch,
             lambda: a[draw([ends[rows].tolist(), ends[rows].numpy().copy()]), :],
+            lambda: a[ends[rows]] * a.sum(1, keepdim=True)[ends[rows]],
             from_the_left, learned_product,
         ]  # fmt: skip
     return draw(draw([common, own]))()

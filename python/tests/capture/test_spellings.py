@@ -221,6 +221,11 @@ def test_other_keys_mean_what_they_do_to_torch(key):
     assert_same(Program(lambda m, x: x[key(m.vertex)]))
 
 
+@pytest.mark.parametrize("columns", [0, slice(1)])
+def test_one_number_for_each_incidence(columns):
+    assert_same(Program(lambda m, x: (x[:, columns] * 1)[m.vertex].mul_(2)))
+
+
 def test_long_keys_are_converted_before_torch_reads_them(monkeypatch):
     monkeypatch.setattr(keys, "_SLOW", 1)
     program, usual = (
@@ -259,6 +264,15 @@ def test_the_entries_of_a_dense_matrix(as_tuple):
     program.adjacency = (torch.rand(50, 40) < 0.05).double()
     report = assert_same(program, steps=4, between=edit)
     assert "search for the entries of a matrix" in captured(report)
+
+
+def test_projections_of_a_batch():
+    def body(m, x):
+        batch = _batch(to_edges(m, x[m.vertex]))
+        return m.square(batch).add_(1), batch @ m.square.weight
+
+    entries = assert_same(Program(body), steps=3).entries
+    assert sum(entry.calls for entry in entries if entry.operation == "projection") == 6
 
 
 def test_products_of_two_activations():
