@@ -23,6 +23,8 @@ _OPTIONS = {
     "adagrad": ("lr", "lr_decay", "weight_decay", "eps", "maximize"),
     "sgd": ("lr", "weight_decay", "momentum", "dampening", "nesterov", "maximize"),
 }
+# A command line often gives these as 0 or 1, which the kernels refuse.
+_FLAGS = {"amsgrad", "maximize", "nesterov"}
 _replaced: dict[tuple[Any, str], Callable[..., None]] = {}
 
 
@@ -72,6 +74,7 @@ def _fuse(name: str, /, *lists: Any, **others: Any) -> bool:
     for value in options.values():
         if not isinstance(value, int | float):
             return False
+    options |= {key: bool(options[key]) for key in _FLAGS & options.keys()}
     arrays, steps = (lists, None) if name == "sgd" else (lists[:-1], lists[-1])
     if not _are_alike(arrays):
         return False

@@ -15,10 +15,11 @@ from rhgnn._native import torch_internals
 CHOICES = [
     (optim.Adam, {}),
     (optim.Adam, {"weight_decay": 0.1, "amsgrad": True, "maximize": True}),
+    (optim.Adam, {"amsgrad": 1, "maximize": 0}),
     (optim.AdamW, {"weight_decay": 0.1, "betas": (0.5, 0.8), "eps": 1e-3}),
     (optim.SGD, {"weight_decay": 0.1}),
     (optim.SGD, {"momentum": 0.9, "nesterov": True, "maximize": True, "weight_decay": 0.1}),
-    (optim.SGD, {"momentum": 0.9, "dampening": 0.5}),
+    (optim.SGD, {"momentum": 0.9, "dampening": 0.5, "nesterov": 0}),
     (optim.Adagrad, {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
 ]
 
