@@ -55,6 +55,8 @@ class Records(NamedTuple):
 
 
 def _trained(source: Source, given: Mapping[str, Any]) -> Record:
+    # Torch's first optimiser imports its compiler, which is no part of the first run's time.
+    torch.optim.Adam([torch.zeros(1)])
     start = time.perf_counter()
     (outcome,) = Job(source, {**given, "progress": False}, copies=True).outcomes()
     run = replace(outcome.run, columns=None, scaling=None)
