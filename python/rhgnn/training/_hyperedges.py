@@ -13,7 +13,6 @@ from rhgnn.tasks._hyperedges import degree_scores, draw_negatives, predictable
 from rhgnn.training._checkpoint import Checkpoint
 from rhgnn.training._errors import UsageError, option
 from rhgnn.training._features import dropped, features_of
-from rhgnn.training._graphed import Gradients
 from rhgnn.training._learner import Learner
 from rhgnn.training._networks import draw_links
 from rhgnn.training._placement import place
@@ -53,7 +52,6 @@ class HyperedgeLearner(Learner):
         self._all_seen = with_self_loops(split.train, bool(run.settings["self_loops"]))
         self._restore_links = draw_links(network, x, self._all_seen)
         self._rng = torch.get_rng_state()
-        self._gradients = Gradients(self._loss, network, x, is_steady=False)
 
     def _loss(self) -> Tensor:
         seen, _, hidden = tasks.split_hyperedges(self._train, _STEP_SHARES)

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from rhgnn._data.dataset import SPLITS
 from rhgnn.training import _checkpoint as checkpoint
 from rhgnn.training._features import dropped
-from rhgnn.training._graphed import Gradients
 from rhgnn.training._networks import check_width
 from rhgnn.training._outputs import Destination
 from rhgnn.training._roster import Roster
@@ -35,7 +34,6 @@ class Learner(ABC):
 
     speaks = True  # On a grid, only the first rank prints.
     module: nn.Module  # The network as it was built, before it was streamed or sharded.
-    _gradients: Callable[[], Tensor]  # Sets the parameters' gradients, and returns the loss.
 
     def __init__(
         self, network: Any, hg: Any, run: Run, roster: Roster | None, sizes: dict[str, int]
@@ -64,8 +62,13 @@ class Learner(ABC):
 
     def step(self) -> float:
         """Trains for one epoch, and returns the loss."""
+        if (device := next(self.network.parameters()).device).type == "cuda":
+            # A checkpoint holds the CPU's generator, which thereby decides the device's too.
+            seed = int(torch.randint(2**62, (), device="cpu"))
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        self._optimizer.zero_grad()
         with torch.enable_grad():
-            loss = self._gradients()
+            (loss := self._loss()).backward()
         self._optimizer.step()
         return loss.item()
 
@@ -124,8 +127,6 @@ class VertexLearner(Learner):
             self._task.start(targets[ids[0]])
         self._ids = [part.to(features.device) for part in ids]
         self._targets = [targets[part].to(features.device) for part in ids]
-        # A CUDA graph would skip the Python of a user's own module.
-        self._gradients = Gradients(self._loss, network, features, run.settings["model"] != CUSTOM)
 
     def _outputs(self, features: Tensor) -> Tensor:
         rows = self.network(features, self._hg)

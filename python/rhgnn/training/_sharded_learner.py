@@ -41,13 +41,6 @@ class ShardedLearner(VertexLearner):
     def __init__(self, network: ShardedModel, hg: Any, run: Run, *data: Any) -> None:
         super().__init__(network, hg, run, *data, task=_ShardedClassification(run, network))
         self._model, self.speaks = network.module, torch.distributed.get_rank() == 0
-        self._gradients = self._eager
-
-    def _eager(self) -> Tensor:
-        """The exchanges are not captured in a CUDA graph, and stay on the current stream."""
-        self._optimizer.zero_grad()
-        (loss := self._loss()).backward()
-        return loss
 
     def _outputs(self, features: Tensor) -> Tensor:
         return self.network(features)
