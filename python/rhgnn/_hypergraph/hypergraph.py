@@ -484,6 +484,10 @@ def _of_view(view: View, v_weight: arrays.Weights | None, device: torch.device) 
     return assemble(Hypergraph, groups, v_weight, device)
 
 
+def of_structure(structure: Incidences, device: torch.device) -> Hypergraph:
+    return _of_view(View(structure, None), None, device)
+
+
 def groups_of(hg: Any) -> Groups:
     """The groups of an ``rhgnn.Hypergraph`` or a ``dhg.Hypergraph``, to read only."""
     return hg._hyperedges if isinstance(hg, Hypergraph) else foreign.groups_of(hg)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import torch
 from torch import cuda
 
-from .torch_internals import abandon_graph_pool
+from . import streams, torch_internals
 
 _WAIT_WARNING = "called a synchronizing CUDA operation"
 _MODE_WARNING = "Synchronization debug mode"
+_WORKSPACE = 32 << 20  # of cuBLAS
+_failed: list[Any] = []
 
 
 def is_available(device: torch.device) -> bool:
@@ -29,9 +32,8 @@ def generator(device: torch.device) -> torch.Generator:
 
 
 def has_room(device: torch.device, nbytes: int) -> bool:
-    """A graph never gives its memory back, so it may take only a quarter of what is unused."""
-    cached = cuda.memory_reserved(device) - cuda.memory_allocated(device)
-    return 4 * nbytes <= cuda.mem_get_info(device)[0] + cached
+    """A graph neither uses torch's cached memory nor gives its own back, so it gets a quarter."""
+    return 4 * (nbytes + _WORKSPACE) <= cuda.mem_get_info(device)[0]
 
 
 def new_pool() -> Any:
@@ -39,14 +41,15 @@ def new_pool() -> Any:
 
 
 @functools.cache
-def _side_stream(device: torch.device) -> Any:
+def _side_stream(device: torch.device, beside: int) -> Any:
+    """Graphs that are replayed on different streams must not share a workspace."""
     return cuda.Stream(device)
 
 
 @contextlib.contextmanager
 def on_side_stream(device: torch.device) -> Iterator[None]:
     """Autograd and cuBLAS keep state by stream, so a warm-up runs where the capture will."""
-    stream, usual = _side_stream(device), cuda.current_stream(device)
+    stream, usual = _side_stream(device, streams.current(device)), cuda.current_stream(device)
     stream.wait_stream(usual)
     try:
         with cuda.device(device), cuda.stream(stream):
@@ -57,28 +60,60 @@ def on_side_stream(device: torch.device) -> Iterator[None]:
 
 def capture(device: torch.device, pool: Any, work: Callable[[], Any]) -> tuple[Any, Any]:
     """A graph of ``work``, and the result that each replay of it refills."""
-    graph, drawing, collects = cuda.CUDAGraph(), generator(device), gc.isenabled()
-    spare = drawing.clone_state()
-    # Destroying another graph would end the capture, and so would a loader's thread that pins.
-    gc.disable()
+    graph, collects = cuda.CUDAGraph(), gc.isenabled()
+    gc.disable()  # destroying another graph would end the capture
     try:
         with on_side_stream(device), torch.autograd.set_multithreading_enabled(False):
             cuda.synchronize(device)
-            graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
-                result = work()
-            finally:
-                graph.capture_end()
-    except BaseException:
-        # A capture that fails to end leaves the generator refusing to draw outside of one, and
-        # the allocator serving the stream from the graph's pool.
-        drawing.graphsafe_set_state(spare)
-        abandon_graph_pool(device.index or 0, pool)
-        raise
+            _drop_workspace(device)
+            with streams.held_by(graph):
+                _begin(graph, pool)
+                try:
+                    result = work()
+                finally:
+                    _end(graph, device, pool)
+            _drop_workspace(device)
     finally:
         if collects:
             gc.enable()
     return graph, result
+
+
+def _begin(graph: Any, pool: Any) -> None:
+    """The first capture makes tensors that later ones edit. A loader's thread may pin memory."""
+    with torch.inference_mode(False):
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+
+
+def _end(graph: Any, device: torch.device, pool: Any) -> None:
+    try:
+        graph.capture_end()
+    except BaseException:
+        # Before 2.16, the allocators go on referring to the graph and serving from its pool, and
+        # the generator refuses to draw until another capture has ended.
+        _failed.append(graph)
+        torch_internals.abandon_graph_pool(device.index or 0, pool)
+        _capture_nothing(device)
+        raise
+
+
+def _capture_nothing(device: torch.device) -> None:
+    graph, flag = cuda.CUDAGraph(), torch.empty(1, device=device)
+    _begin(graph, new_pool())
+    flag.zero_()
+    graph.capture_end()
+
+
+def _drop_workspace(device: torch.device) -> None:
+    """Has each graph take cuBLAS's workspace from its own pool, where nothing else can free it.
+
+    Since 2.12, destroying any graph frees the workspace of its stream. The compiler's CUDA graphs
+    free those of all streams.
+    """
+    if "torch._inductor.cudagraph_trees" in sys.modules:
+        torch_internals.drop_cublas_workspaces()
+    else:
+        _capture_nothing(device)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """Torch's CUDA streams, as far as the kernels and the tensors that rhgnn keeps need them."""
 
+import contextlib
 import gc
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -88,7 +90,9 @@ class Kept:
         device = self.tensor.device
         if is_capturing(device):
             # A capture cannot wait for an event from outside, and torch has waited before it.
-            if not self._is_graphs_own:
+            if _collected.kept is not None:
+                _collected.kept.add(self)
+            elif not self._is_graphs_own:
                 if not _read_by_graphs:
                     _watch_graphs()
                 _read_by_graphs.add(self)
@@ -105,8 +109,26 @@ class Kept:
 _read_by_graphs: set[Kept] = set()
 
 
+class _Collected(threading.local):
+    kept: set[Kept] | None = None
+
+
+_collected = _Collected()
+
+
+@contextlib.contextmanager
+def held_by(graph: Any) -> Iterator[None]:
+    """What a capture of our own reads lives as long as its graph."""
+    graph._rhgnn_kept = _collected.kept = set()
+    try:
+        yield
+    finally:
+        _collected.kept = None
+
+
 def _live_graphs() -> list[Any]:
-    return [each for each in gc.get_objects() if issubclass(type(each), torch.cuda.CUDAGraph)]
+    graphs = (each for each in gc.get_objects() if issubclass(type(each), torch.cuda.CUDAGraph))
+    return [graph for graph in graphs if not hasattr(graph, "_rhgnn_kept")]
 
 
 def _watch_graphs() -> None:

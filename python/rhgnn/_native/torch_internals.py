@@ -162,6 +162,17 @@ SETTING_PROBES = (
 )  # fmt: skip
 
 
+_KERNEL_CHOICES = [
+    getattr(torch._C, f"_get_{name}_enabled")
+    for name in ("flash_sdp", "mem_efficient_sdp", "math_sdp", "cudnn_sdp", "cudnn", "mkldnn")
+]
+
+
+def kernel_choices() -> tuple[bool, ...]:
+    """The libraries that torch may use. They seldom change, and so are not among the probes."""
+    return tuple(map(operator.methodcaller("__call__"), _KERNEL_CHOICES))
+
+
 class DispatchMode(_python_dispatch.TorchDispatchMode):
     """One whose first use does not import the compiler, which takes seconds."""
 
@@ -170,10 +181,13 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
         return False
 
 
-def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+def named_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+
+
+def written_by(op: Any, given: dict[str, Any]) -> list[Any]:
     """The arguments that an op edits. The schemas of batch norm leave out its statistics."""
     arguments = op._schema.arguments
-    given = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
     names = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
     if given.get("training") or given.get("use_input_stats"):
         names += "running_mean", "running_var"
@@ -561,11 +575,13 @@ def describe_modules(modules: tuple[nn.Module | None, ...], mark: str) -> tuple[
     return tuple(facts)
 
 
-def members(module: nn.Module) -> dict[str, Any] | None:
-    """Its parameters, buffers and submodules by name, or None if a call of it runs a hook."""
-    if has_hooks(module):
-        return None
-    return module._parameters | module._buffers | module._modules
+def members(module: nn.Module) -> list[dict[str, Any]] | None:
+    """Its parameters, buffers and submodules, or None if a call of it runs a hook."""
+    return None if has_hooks(module) else [module._parameters, module._buffers, module._modules]
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks)
 
 
 def has_submodules(module: nn.Module) -> bool:
@@ -639,6 +655,11 @@ def abandon_graph_pool(device: int, pool: Any) -> None:
     except RuntimeError:
         return
     torch._C._cuda_releasePool(device, pool)
+
+
+def drop_cublas_workspaces() -> None:
+    if hasattr(torch._C, "_cuda_clearCublasWorkspaces"):
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 def openmp_entry() -> int | None:

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from rhgnn._capture import routing
 from rhgnn._capture.replay import prospects
-from rhgnn._native import cuda_graphs, streams
+from rhgnn._native import cuda_graphs, streams, torch_internals
 from rhgnn._native.library import Library
 from support.pretend import DEVICE, binding_under_modes
 
@@ -96,12 +96,6 @@ class Generator:
         assert offset % 4 == 0 and not self.is_capturing
         self.offset = offset
 
-    def clone_state(self):
-        return Generator(self.seed, self.offset)
-
-    def graphsafe_set_state(self, other):
-        vars(self).update(vars(other))
-
     @contextlib.contextmanager
     def drawing(self):
         state = torch.default_generator.get_state()
@@ -158,7 +152,7 @@ class RecordingCuda:
         self.default_generators, self.free = [pretence.generator], 1 << 40
         self.Stream = self.current_stream = lambda device=None: _Stream()
         self.device = self.stream = contextlib.nullcontext
-        self.memory_reserved = self.memory_allocated = self.synchronize = lambda device: 0
+        self.synchronize = lambda device: 0
         self.get_sync_debug_mode = lambda: 0
         # The pools that the allocator serves a capture from.
         self.graph_pool_handle, self.open_pools = object, []
@@ -180,10 +174,11 @@ class RecordingCuda:
 
     def install(self, patch):
         patch.setattr(cuda_graphs, "cuda", self)
+        patch.setattr(cuda_graphs, "_failed", [])
         patch.setattr(cuda_graphs, "is_available", lambda device: device == DEVICE)
         patch.setattr(cuda_graphs, "current_device", lambda: DEVICE)
         patch.setattr(
-            cuda_graphs, "abandon_graph_pool", lambda _, pool: self.open_pools.remove(pool)
+            torch_internals, "abandon_graph_pool", lambda _, pool: self.open_pools.remove(pool)
         )
         patch.setattr(prospects, "is_intercepted", lambda: False)
         patch.setattr(torch.cuda, "manual_seed_all", self.default_generators[0].manual_seed)

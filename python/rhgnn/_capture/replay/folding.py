@@ -25,7 +25,7 @@ def fold(trace: Tracer, outputs: list[Value]) -> Folded:
     memories = {memory for value in outputs for memory in value.memories}
     for step in reversed(trace.steps):
         if step in folded:
-            compared |= step.roots if step.is_guard or _gives(step, needed, memories) else set()
+            compared |= step.roots if _is_check(step) or _gives(step, needed, memories) else set()
         elif _has_effect(step) or _gives(step, needed, memories):
             steps.append(step)
             needed.update(step.inputs)
@@ -46,7 +46,7 @@ def _may_be_compared(trace: Tracer, value: Value) -> bool:
     steps = [step for step in trace.steps if not step.varies and value in step.roots]
     if value.nbytes < _LARGE or value in trace.read:
         return True
-    if value.device.type != "cpu" and any(step.waits or step.is_guard for step in steps):
+    if value.device.type != "cpu" and any(step.waits or _is_check(step) for step in steps):
         return True  # or else each would make the host wait in every replay
     return sum(map(traffic, steps)) >= _SAVING * value.nbytes
 
@@ -85,9 +85,14 @@ def _foldable(
     return folded, remade
 
 
+def _is_check(step: Step) -> bool:
+    """Whether a decision may have been taken on its answer, or on a size that it has given."""
+    return step.is_guard or (step.sizes is not None and (step.is_own or not is_view(step)))
+
+
 def _has_effect(step: Step) -> bool:
     edits = any(memory.is_external for value in step.written for memory in value.memories)
-    return edits or step.is_guard or step.draws_on_host or bool(step.advance)
+    return edits or _is_check(step) or step.draws_on_host or bool(step.advance)
 
 
 def _gives(step: Step, needed: set[Value], memories: set[Memory]) -> bool:

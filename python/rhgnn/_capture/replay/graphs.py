@@ -40,6 +40,17 @@ def _room_for(tensor: Tensor) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, tensor.stride()).detach()
 
 
+def _leaves(result: Tensor) -> list[Tensor]:
+    nodes: list[Any] = [result.grad_fn]
+    seen, found = set(), [result] if result.is_leaf else []
+    for node in nodes:
+        if node is not None and node not in seen:
+            seen.add(node)
+            nodes += [successor for successor, _ in node.next_functions]
+            found += [node.variable] if type(node).__name__ == "AccumulateGrad" else []
+    return found
+
+
 class _Backward:
     """The backward pass for one pattern."""
 
@@ -63,7 +74,6 @@ class Graphs:
         held = [_room_for(t) if i in moving else t.data for i, t in enumerate(given)]
         self.copied = [(i, _span(held[i])) for i in moving]
         self.addresses = {i: _address(t) for i, t in enumerate(given) if i not in moving}
-        self.tracked = [i for i, tensor in enumerate(given) if tensor.requires_grad]
         self.backwards: dict[Pattern, _Backward] = {}
         self.is_given_away, self._read = False, set[int]()
         self._user: Callable[[], Any] = lambda: None  # the pass whose activations it holds
@@ -71,7 +81,9 @@ class Graphs:
         start, before = state.state_of(generator), [held[i].clone() for i in edited]
 
         def leaves() -> list[Tensor]:
-            return [t.data.requires_grad_(i in self.tracked) for i, t in enumerate(held)]
+            return [
+                t.data.requires_grad_(g.requires_grad) for t, g in zip(held, given, strict=True)
+            ]
 
         def outcome(results: list[Tensor]) -> tuple[Any, list[Tensor]]:
             """What a pass has given and done. It is then undone."""
@@ -119,14 +131,26 @@ class Graphs:
             self.graph, self.outputs = cuda_graphs.capture(
                 self.device, self.pool, lambda: work(inputs)
             )
-        self.leaves, self.values = (
-            [inputs[i] for i in self.tracked],
-            [*map(Tensor.detach, self.outputs)],
-        )
+        # Autograd visits each input of a node, so one that no gradient reaches must not be any.
+        numbers = {id(tensor): i for i, tensor in enumerate(inputs)}
+        reached = [
+            {numbers[id(leaf)] for leaf in _leaves(t)} for t in self.outputs if t.requires_grad
+        ]
+        self.tracked = sorted(set[int]().union(*reached))
+        self.partial = [i for i in self.tracked if not all(i in each for each in reached)]
+        self.leaves = [inputs[i] for i in self.tracked]
+        self.values = [*map(Tensor.detach, self.outputs)]
         self.differentiable = tuple(output.requires_grad for output in self.outputs)
 
     def moved(self, given: list[Tensor]) -> set[int]:
         return {i for i, address in self.addresses.items() if _address(given[i]) != address}
+
+    def suits(self, given: list[Tensor]) -> bool:
+        """Whether nothing would notice a visit without a gradient, to an input of some results."""
+        for place in self.partial:
+            if not given[place].is_leaf or torch_internals.has_gradient_hooks(given[place]):
+                return False
+        return True
 
     def is_idle(self) -> bool:
         return self._user() is None and not self.is_given_away
@@ -138,7 +162,13 @@ class Graphs:
     def run(self, given: list[Tensor]) -> Sequence[Tensor]:
         for pattern, backward in self.backwards.items():
             if not backward.is_tried:
-                self._capture_backward(pattern, backward)
+                # The engine would hand the forward pass's modes on to the nodes.
+                with (
+                    torch.inference_mode(False),
+                    torch.autocast("cuda", enabled=False),
+                    torch.autocast("cpu", enabled=False),
+                ):
+                    self._capture_backward(pattern, backward)
         self._copy_in(given)
         self.graph.replay()
         for place in self.counted:

@@ -3,8 +3,11 @@
 At the first call that differs, the stretch's effects are undone, and its calls are made for real.
 """
 
+import contextlib
+import operator
 import weakref
 from collections.abc import Container
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -20,12 +23,12 @@ from ..session import Habits, Session
 from . import state
 from .agreement import agree
 from .bound import DivergedError
-from .tape import Entry, Group, Numbers, Results, Slot, Tape, words
+from .layers import as_described
+from .tape import MOST_COPIED, Entry, Group, Numbers, Results, Slot, Tape, words
 from .taped import Taped
 
-# Of a larger tensor that NumPy shares, no copy is kept for making its calls again.
-_MOST_COPIED = 1 << 20
 _ASK, _AUTOCAST, _PASSED = state.ASK, state.AUTOCAST, torch_internals.MODE_CALLS
+_NUMBER = operator.attrgetter("number")
 _CHANGED_CALLS = "its calls change from step to step"
 
 
@@ -74,7 +77,7 @@ class Player(Taped):
                 if item is wanted:
                     continue
                 if (kind := type(wanted)) is Slot:
-                    if tensors[wanted.place] is not item or wanted.parts:
+                    if tensors[wanted.place] is not item or wanted.is_layer:
                         self._bind(wanted, item)
                 elif kind is Group and type(item) is wanted.kind:
                     parts = (item.start, item.stop, item.step) if wanted.kind is slice else item
@@ -140,10 +143,11 @@ class Player(Taped):
         known = self._tensors[slot.place]
         if slot.describe is None or (known is not None and known is not item):
             raise DivergedError(_CHANGED_CALLS)
-        if slot.number is None:
-            facts, parts = slot.describe(item) or (None, ())
+        if slot.is_layer:
+            facts, parts, holders = slot.describe(item) or (None, (), ())
             if facts != slot.description:
                 raise DivergedError("a layer or a hypergraph changes from step to step")
+            self._undo += zip(repeat(self._position), holders, map(dict.copy, holders))
             for part, tensor in zip(slot.parts, parts, strict=True):
                 if self._tensors[part.place] is not tensor:
                     self._bind(part, tensor)
@@ -198,7 +202,7 @@ class Player(Taped):
             if slot.copies is not None:
                 self._compare(slot, tensor)
             for array in torch_internals.arrays(tensor):
-                if array.nbytes <= _MOST_COPIED:
+                if array.nbytes <= MOST_COPIED:
                     self._undo.append((position, array.data, array.data.clone()))
         for generator in moment.generators:
             self._undo.append((position, generator, state.state_of(generator)))
@@ -209,13 +213,19 @@ class Player(Taped):
     def end_stretch(self) -> None:
         if not self._position:
             return
+        modes = state.modes(self.probes)
+        if modes[: state.SETTINGS.start] == self.modes[: state.SETTINGS.start]:
+            return self._finish(modes)
+        with state.under(self.modes):
+            self._finish(state.modes(self.probes))
+
+    def _finish(self, modes: state.Modes) -> None:
         stretch, entry = self._stretch, self._entries[self._position]
         held = stretch.held(self._tensors)
         try:
-            modes = state.modes(self.probes)
             if entry.func is not None or modes[state.SETTINGS] != self.modes[state.SETTINGS]:
                 raise DivergedError(_CHANGED_CALLS)
-            if None in map(_number, held):
+            if None in map(_NUMBER, held):
                 raise DivergedError("it keeps other tensors from step to step")
             if stretch.edited and stretch.shares(self._tensors) != stretch.sharing:
                 raise DivergedError("its inputs share memory in other ways from step to step")
@@ -225,7 +235,7 @@ class Player(Taped):
         except Exception as error:
             problem = str(error)
         else:
-            values = [self._table[slot.number] for slot in held]
+            values = [*map(self._table.__getitem__, map(_NUMBER, held))]
             if stretch.is_checked:
                 self._hand_out(held, values, stretch.program.unused)
             else:
@@ -240,7 +250,8 @@ class Player(Taped):
         edited = [self._tensors[slot.place].data for slot in self._stretch.edited]
         left = [tensor.clone() for tensor in edited]
         expected = self._make_for_real(held)
-        self._stretch.is_checked = agree([*values, *left], [*expected, *edited])
+        with contextlib.suppress(torch.OutOfMemoryError):
+            self._stretch.is_checked = agree([*values, *left], [*expected, *edited])
         if not self._stretch.is_checked:
             self.is_wrong = True
             self._stop("its first replay differed from the eager pass")
@@ -282,7 +293,7 @@ class Player(Taped):
             if type(s) is Slot
         }
         made = {s: self._tensors[s.place] for s in self._stretch.slots if s.describe}
-        # What the program has done to its generators and arrays since then holds afterwards.
+        # What the program has since done to its generators, arrays and layers holds afterwards.
         now = {id(owner): (owner, _state_of(owner)) for place, owner, _ in undo if place >= 0}
         now |= {id(o): (o, old) for place, o, old in undo if place == len(entries)}
         for place, owner, old in reversed(undo):
@@ -311,17 +322,10 @@ class Player(Taped):
 
     def _make_again(self, entry: Entry, made: dict[Slot, Any]) -> None:
         def argument(item: Any) -> Any:
-            return (
-                made[item] if type(item) is Slot else item.items if type(item) is Numbers else item
-            )
+            if type(item) is not Slot:
+                return item.items if type(item) is Numbers else item
+            return as_described(made[item], item.description) if item.is_layer else made[item]
 
-        for slot in entry.pattern:
-            is_layer = type(slot) is Slot and slot.describe and slot.number is None
-            if is_layer and (slot.describe(made[slot]) or [None])[0] != slot.description:
-                raise RuntimeError(
-                    "a layer or a hypergraph was changed after its use, within one call of a model "
-                    "that rhgnn was replaying. Pass replay=False, or --no-replay."
-                )
         if (slots := _slots(entry.answer)) or entry.answer is None:
             with state.under(entry.modes):
                 result = self.perform(entry.func, *mapped(argument, entry.call[1:]))
@@ -335,17 +339,19 @@ def _slots(answer: Any) -> Any:
     return [answer] if type(answer) is Slot else answer.slots if type(answer) is Results else ()
 
 
-def _number(slot: Slot) -> int | None:
-    return slot.number
-
-
 def _state_of(owner: Any) -> Any:
+    if isinstance(owner, dict):
+        return owner.copy()
     return owner.clone() if isinstance(owner, Tensor) else state.state_of(owner)
 
 
 def _restore(owner: Any, old: Any) -> None:
     """An array that is as it was is left alone, as its memory may be read-only."""
-    if not isinstance(owner, Tensor):
+    if isinstance(owner, dict):
+        for name in owner.keys() - old.keys():
+            del owner[name]
+        owner.update(old)
+    elif not isinstance(owner, Tensor):
         state.restore(owner, old)
     elif not owner.is_cpu or not cache.same(words(owner), [*map(Tensor.contiguous, words(old))]):
         owner.copy_(old)

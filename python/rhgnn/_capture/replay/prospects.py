@@ -15,9 +15,10 @@ from ..._native.usage import settings
 from ..._sparse import cache
 from ..session import Habits
 from ..timing import timed
-from . import extensions, state
+from . import state
 from .player import Player
 from .recorder import Recorder
+from .scan import scan
 from .tape import LITERALS
 
 Forward = Callable[[], Any]
@@ -124,7 +125,8 @@ class Prospect:
             return watch(forward)
         try:
             threads = torch.get_num_threads()
-            setting = os.getpid(), threads, devices, settings.strategy, settings.fuse
+            setting: Any = os.getpid(), threads, devices, settings.strategy, settings.fuse
+            setting += torch_internals.kernel_choices()
             if (entry := self.entry()) is not None and setting == self._setting:
                 player = timed(Player)(habits, entry.value)
                 try:
@@ -139,7 +141,7 @@ class Prospect:
                 self._setting = setting
                 return self._record(timed(Recorder)(habits, self._varying, self._captures), forward)
             else:
-                result, problem = extensions.scan(lambda: watch(forward))
+                result, problem = scan(lambda: watch(forward))
                 self._is_scanned = True
                 if problem:
                     self._give_up(problem)

@@ -4,9 +4,11 @@ The program gets placeholders here as it will in a replay, so it makes the same 
 """
 
 import weakref
+import zlib
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..._native import torch_internals
@@ -18,7 +20,19 @@ from ..session import WHOLE, Habits, Session, is_plain
 from . import layers, state
 from .folding import fold
 from .program import Program
-from .tape import LITERALS, Entry, Group, Numbers, Placeholder, Results, Slot, Stretch, Tape
+from .tape import (
+    LITERALS,
+    MOST_COPIED,
+    Entry,
+    Group,
+    Numbers,
+    Placeholder,
+    Results,
+    Slot,
+    Stretch,
+    Tape,
+    words,
+)
 from .taped import Taped
 from .trace import CHANGING_STRUCTURE, Step, Tracer, Value
 
@@ -33,7 +47,15 @@ _READS = frozenset(spellings(
 _VIEWING = frozenset(getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "data"))
 # They copy an array. Others may return its very memory.
 _TAKING_ARRAYS = frozenset(spellings("__getitem__", "__setitem__", "tensor", "new_tensor"))
-_HANDING_OUT = writes.EXPOSING | {"backward", "grad", "register_hook", "retain_grad", "__set__"}
+_HANDING_OUT = writes.EXPOSING | {
+    "backward",
+    "grad",
+    "register_hook",
+    "retain_grad",
+    "__set__",
+    "requires_grad_",
+    "detach_",
+}
 _LONG_LIST, _MOST_CALLS = 16, 1 << 13
 
 
@@ -53,6 +75,7 @@ class Recorder(Taped):
         # Whether no plan or cache entry has been made, and whether `varying` has grown.
         self.is_steady, self.has_learned, self._captures = True, False, captures
         self._before: list[Any] = []
+        self._kernel_choices = torch_internals.kernel_choices()
         self._notes: list[tuple[str, str | None]] = []
         self._begin()
 
@@ -72,6 +95,7 @@ class Recorder(Taped):
         self._externals: dict[int, tuple[Any, Slot]] = {}  # by their ids
         self._placeholders: dict[int, weakref.ref[Tensor]] = {}  # by the ids of what they hide
         self._values: dict[Slot, Value] = {}
+        self._digests: dict[Slot, list[int]] = {}
         self._notes = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -83,7 +107,8 @@ class Recorder(Taped):
         self.is_busy = True
         try:
             modes = state.modes(self.probes)
-            if modes[state.SETTINGS] != self.modes[state.SETTINGS]:
+            settings = modes[state.SETTINGS], torch_internals.kernel_choices()
+            if settings != (self.modes[state.SETTINGS], self._kernel_choices):
                 self._trace.refuse("it changes the stream, or one of torch's settings")
             elif (entry := self._entry_for(func, modes, args, kwargs)) is not None:
                 return self._record(entry, args, kwargs)
@@ -102,9 +127,7 @@ class Recorder(Taped):
             return None
         if func in WHOLE:
             # On the CPU a bound layer is as quick as a replay, and keeps more work.
-            if not WHOLE[func] and all(
-                t.device.type == "cpu" for t in map(_hidden, items) if isinstance(t, Tensor)
-            ):
+            if not WHOLE[func] and all(device.type == "cpu" for device in _devices(items)):
                 return None
         elif writes.is_custom(func) and func not in RULES:
             return None
@@ -143,7 +166,10 @@ class Recorder(Taped):
 
     def _external(self, func: Any, item: Any) -> Slot:
         if id(item) in self._externals:
-            return self._externals[id(item)][1]
+            slot = self._externals[id(item)][1]
+            if slot.is_layer and not self._is_unchanged(slot):
+                raise _UnrecordableError
+            return slot
         slot = Slot(len(self._slots))
         if (
             isinstance(item, Tensor)
@@ -157,8 +183,11 @@ class Recorder(Taped):
                 item, (len(self.tape.stretches), slot.place) in self.varying
             )
             slot.number, self._values[slot] = value.number, value
+            if slot.description[-1] and value.nbytes > MOST_COPIED:
+                self._digests[slot] = _digest(item)
         elif func in WHOLE and (description := layers.describe(item)) is not None:
-            slot.describe, (slot.description, parts) = layers.describe, description
+            slot.describe, (slot.description, parts, _) = layers.describe, description
+            slot.is_layer = True
         else:
             raise _UnrecordableError
         self._slots.append(slot)
@@ -187,6 +216,10 @@ class Recorder(Taped):
             trace.refuse("one of its calls raises an error")
             raise
         own = [step for step in trace.steps[first:] if step.call.func == func][-1:]
+        for step in own:
+            step.is_own = True
+        # A size that comes from contents is answered from the tape too.
+        entry.is_read = any(s.is_dynamic or (s.is_own and s.sizes) for s in trace.steps[first:])
         is_reshaped = (
             any(
                 old[:5] + old[6:] != new[:5] + new[6:]
@@ -202,7 +235,7 @@ class Recorder(Taped):
         if any(_edits_history(step) for step in trace.steps[first:]):
             trace.refuse("it edits an input that has a gradient")
         for slot in (slot for slot in entry.pattern if type(slot) is Slot):
-            if slot.describe is layers.describe and not self._is_unchanged(slot):
+            if slot.is_layer and not self._is_unchanged(slot):
                 trace.is_steady = False  # a layer has filled a cache of its own
         used = {memory for t in tensors if (v := trace.known(t)) for memory in v.memories}
         entry.shared = [
@@ -223,7 +256,14 @@ class Recorder(Taped):
 
     def _is_unchanged(self, slot: Slot) -> bool:
         item = next(item for item, each in self._externals.values() if each is slot)
-        return (layers.describe(item) or [None])[0] == slot.description
+        facts, parts, _ = layers.describe(item) or (None, (), ())
+        found = [self._externals.get(id(part), (None, None))[1] for part in parts]
+        return facts == slot.description and found == slot.parts
+
+    def _is_edited_unseen(self) -> bool:
+        """Whether the stretch's calls could not be made again, as what they read has changed."""
+        used = ((item, slot) for item, slot in self._externals.values() if slot in self._digests)
+        return any(self._digests[slot] != _digest(item) for item, slot in used)
 
     def _can_answer(self, entry: Entry, result: Any, own: Step | None) -> bool:
         """Whether a replay could give this result without making the call."""
@@ -318,6 +358,8 @@ class Recorder(Taped):
 
     def _keep(self, outputs: list[Value]) -> None:
         trace, index = self._trace, len(self.tape.stretches)
+        if self._is_edited_unseen():
+            trace.refuse("it edits a large array after using it")
         folded = fold(trace, outputs)
         # An external that the stretch edits is no constant, as the next attempt will know.
         unsure = {
@@ -352,9 +394,20 @@ def _placeholder(item: Any) -> Placeholder | None:
     return node if type(node) is Placeholder else None
 
 
+def _devices(items: list[Any]) -> list[torch.device]:
+    """Asking a lazy tensor itself would make it real."""
+    tensors = ((item, _placeholder(item)) for item in items if isinstance(item, Tensor))
+    return [tensor.device if other is None else other.slot.like[2] for tensor, other in tensors]
+
+
 def _hidden(item: Any) -> Any:
     placeholder = _placeholder(item)
     return item if placeholder is None else placeholder.hidden
+
+
+def _digest(tensor: Tensor) -> list[int]:
+    arrays = (array.detach().reshape(-1).contiguous().view(torch.uint8) for array in words(tensor))
+    return [zlib.crc32(array.numpy()) for array in arrays]  # type: ignore[arg-type]
 
 
 def _is_usual(item: Any) -> bool:

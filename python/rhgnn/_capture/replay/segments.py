@@ -91,8 +91,6 @@ class Segment:
             not value.is_dense for value in outputs
         ):
             self.problem = "its results share memory, or are sparse"
-        elif _has_separate_gradients(steps, inputs, outputs):
-            self.problem = "its results have separate backward passes"
 
     def __call__(self, table: Table, modes: state.Modes) -> None:
         given = [table[number] for number in self.inputs]
@@ -111,7 +109,7 @@ class Segment:
             self.graphs = []
         for graphs in self.graphs:
             if graphs.is_idle():
-                return graphs
+                return graphs if graphs.suits(given) else None
         self.graphs = [graphs for graphs in self.graphs if not graphs.is_given_away]
         if len(self.graphs) == _MOST_GRAPHS:
             return None
@@ -132,18 +130,8 @@ class Segment:
         else:
             try:
                 self.graphs.append(Graphs(self.device, work, given, self.moving, self.edited))
-                return self.graphs[-1]
+                return self.graphs[-1] if self.graphs[-1].suits(given) else None
             except RuntimeError as error:
                 cause = str(error.__context__ or error).strip().partition("\n")[0]
                 self.problem, self.graphs = f"it could not be captured: {cause}", []
         return None
-
-
-def _has_separate_gradients(steps: list[Step], inputs: list[Value], outputs: list[Value]) -> bool:
-    """Whether one result's backward pass would free nodes that only another's needs."""
-    behind = {v: {v} for v in inputs if v.history[0] and v.history[1] != "NoneType"}
-    for step in steps:
-        found = set[Value]().union(*(behind.get(value, ()) for value in step.inputs))
-        behind.update({value: found for value in (*step.made, *step.written) if value.history[0]})
-    pairs = itertools.combinations([behind[value] for value in outputs if value in behind], 2)
-    return any((a or b) and a.isdisjoint(b) for a, b in pairs)

@@ -18,6 +18,8 @@ from ..lazy import Lazy, real
 from . import state
 from .program import Moment, Program
 
+# Of a larger tensor that NumPy shares, no copy is kept for making its calls again.
+MOST_COPIED = 1 << 20
 LITERALS = (
     type(None), bool, int, float, complex, str, type(...), range, np.generic,
     torch.Size, torch.dtype, torch.device, torch.layout, torch.memory_format,
@@ -34,6 +36,7 @@ class Slot:
     describe: Any = None
     description: Any = None
     # Of a layer or a hypergraph: the slots of the tensors that it holds.
+    is_layer: bool = False
     parts: list["Slot"] = dataclasses.field(default_factory=list)
     # Of a tensor that must stay as it is: a private copy, and the latest one that equalled it.
     copies: list[Tensor] | None = None

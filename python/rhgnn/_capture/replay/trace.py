@@ -77,6 +77,7 @@ class Step:
     is_guard: bool = False  # whether a decision was taken on a result that is not a tensor
     waits: bool = False
     is_dynamic: bool = False
+    is_own: bool = False  # whether it is the program's very call
     is_custom: bool = False  # whether another library's op is among those that it ran
     draws_on_host: bool = False
     advance: int = 0  # of the device generator's offset
@@ -289,6 +290,10 @@ class Tracer(TorchFunctionMode):
                 step.inputs.append(value)
             step.results.append(value if isinstance(item, Tensor) else item)
         step.is_guard &= effects is None or not step.made
+        if effects is not None and effects.checks:
+            step.is_guard, step.waits = True, step.waits or bool(step.made)
+        if effects is not None and effects.problem:
+            self.refuse(effects.problem)
         has_sparse = not all(value.is_dense for value in (*step.inputs, *step.made))
         if effects is not None and (effects.is_dynamic or has_sparse):
             step.sizes = [getattr(item, "shape", None) for item in results]
