@@ -33,13 +33,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--incidences", type=int, default=4 * 10**6, help="default: %(default)s")
     parser.add_argument("--memory", default="64MiB", help="for streaming (default: %(default)s)")
     options = parser.parse_args(argv)
-    h, device = generate(options.incidences), options.device
+    h = generate(options.incidences)
     hg, x = rhgnn.Hypergraph.from_csr(h.num_v, h.indptr, h.indices), random_matrix(h.num_v, _WIDTH)
     torch.manual_seed(0)
     model = rhgnn.models.HGNN(_WIDTH, _WIDTH, _CLASSES, drop_rate=0, num_layers=3)
     if options.job == "streaming":
-        through_gpu.report(h.merged(), model, x, device, options.memory)
+        through_gpu.report(h.merged(), model, x, options.device, options.memory)
         return
+    # The second is not made of Steps, so its own forward runs on sharded rows.
+    for each in (model, rhgnn.models.AllSetTransformer(_WIDTH, 32, _CLASSES, 4, drop_rate=0)):
+        _compare(each, hg, x, options.device)
+    torch.distributed.destroy_process_group()
+
+
+def _compare(model: torch.nn.Module, hg: rhgnn.Hypergraph, x: Tensor, device: torch.device) -> None:
     whole, x_there = copy.deepcopy(model).to(device), x.to(device)
     steps = {"in the device's memory": lambda: _step(whole, lambda: whole(x_there, hg))}
     sharded = rhgnn.distributed.parallelize(model.to(device), hg, "1x1x1", timeout=30)
@@ -50,8 +57,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     expected[0] = expected[0][rows]
     if not all(gpu.agree(*pair) for pair in zip(actual, expected, strict=True)):
         sys.exit("the output or a gradient differs from that of the whole model")
-    print("The output and the gradients agree. One forward and backward pass, in ms:")
+    print(f"{type(model).__name__}: the output and the gradients agree.")
+    print("One forward and backward pass, in ms:")
     for name, step in steps.items():
         step()  # the second step makes the searched plans
         print(f"{name:<26}{gpu.cells(gpu_clock.measure(step, device, 2))}", flush=True)
-    torch.distributed.destroy_process_group()

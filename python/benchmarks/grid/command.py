@@ -11,6 +11,8 @@ _DATA = Path(__file__).resolve().parents[4] / "shared" / "data"
 _PARTS = {
     "exactness": (parts.exactness, ("dblp", "walmart")),
     "traffic": (parts.traffic, ("walmart", "dblp", "gowalla")),
+    "models": (parts.models, ("dblp",)),
+    "memory": (parts.memory, ()),
     "choice": (parts.choice, SETS),
     "projection": (parts.projection, ()),
 }

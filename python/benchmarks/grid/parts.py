@@ -3,12 +3,13 @@
 import functools
 import os
 import statistics
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
-from benchmarks.grid import jobs, ranks, training
+from benchmarks.grid import jobs, modules, ranks, training
 from rhgnn.distributed import _calibration, _costs, _folder
 
 Rows = Iterator[list[str]]
@@ -78,6 +79,35 @@ def traffic(subjects: list[Subject]) -> Rows:
                 *(f"{mean / _MIB:.2f}", modelled[0], f"{baseline / mean:.1f}×"),
                 *(f"{max(peaks) / _MIB:.2f}", modelled[1], f"{max(peaks) / single.peak:.2f}"),
             ]
+
+
+def models(subjects: list[Subject]) -> Rows:
+    """The bytes that a rank of 4 sends in a step, for models that are not Steps."""
+    yield ["Set", "Model", "Sent per rank, MiB", "All-gathering, MiB", "Ratio"]
+    for s in subjects:
+        for name in modules.MODELS:
+            sent = statistics.mean(ranks.run(4, modules.sent, name, s.folder, s.widths))
+            gathered = modules.all_gathered(name, s.folder, 4)
+            yield [
+                s.name,
+                name,
+                f"{sent / _MIB:.1f}",
+                f"{gathered / _MIB:.1f}",
+                f"{sent / gathered:.2f}",
+            ]
+
+
+def memory(subjects: list[Subject], incidences: int = 10**7) -> Rows:
+    """Peak resident memory above an idle process's, with 10 million incidences on 4 ranks."""
+    yield ["Model", "One process, MiB", "Fullest rank, MiB", "Ratio"]
+    with tempfile.TemporaryDirectory() as scratch:
+        ranks.run(1, modules.write, Path(scratch), incidences)
+        for name in modules.MODELS:
+            single, shared = (ranks.run(n, modules.peak, name, Path(scratch)) for n in (1, 4))
+            ((whole, expected),), (most, loss) = single, max(shared)
+            if abs(loss - expected) > 1e-3 * expected:
+                raise AssertionError(f"{name}: the loss is {loss}, not {expected}")
+            yield [name, f"{whole / _MIB:.0f}", f"{most / _MIB:.0f}", f"{most / whole:.2f}"]
 
 
 def choice(subjects: list[Subject]) -> Rows:

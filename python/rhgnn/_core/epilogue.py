@@ -9,6 +9,7 @@ from .._ops import activate as ops
 from .checks import check_rate
 from .modules import is_fusable, is_stock
 from .precision import narrowed, summable
+from .sharded import Sharded
 
 # What can run on a part of a matrix. These activations treat each element alone, and have no state.
 _DIVISIBLE: dict[str, tuple[type[nn.Module], ...]] = {
@@ -93,6 +94,8 @@ def dropped(x: Tensor, rate: float) -> Tensor:
 
 def drop(dropout: nn.Module, x: Tensor) -> Tensor:
     """``dropout(x)``. A sparse x stays sparse."""
+    if isinstance(x, Sharded) and x.layout != torch.strided:
+        return dropout(x)
     if x.layout == torch.sparse_csr and not x.requires_grad:
         # With the same indices, a GPU need not sort the entries again.
         parts = x.crow_indices(), x.col_indices(), dropout(x.values().clone())

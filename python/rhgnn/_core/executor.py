@@ -42,7 +42,7 @@ _MOST_LAYERS = 256
 
 
 def run(step: Step, x: Tensor, structure: Incidences) -> Tensor:
-    if structure.kind in (SORTED, LISTED):
+    if structure.kind in (SORTED, LISTED) or structure.is_sharded:
         return _run_unplanned(step, x, structure)
     code, linear, bias, own, epilogue = step
     if not isinstance(x, Tensor):
@@ -130,7 +130,7 @@ def _bind(
 
 
 def _run_unplanned(step: Step, x: Tensor, structure: Incidences) -> Tensor:
-    """``run``, for hyperedges that the host has not read, or that will not come again."""
+    """``run``, for hyperedges that are unread by the host, sharded, or will not come again."""
     check_features(x, structure.num_v, "vertices")
     code, linear, bias, own, epilogue = step
     z = project(linear, x)
@@ -144,6 +144,9 @@ def aggregate(
     structure: Incidences, z: Tensor, code: int, epilogue: Epilogue, residual: Tensor | None = None
 ) -> Tensor:
     """epilogue(map(z) + residual), for a map onto the vertices."""
+    if structure.is_sharded:
+        y = mapped(structure, z, code)
+        return epilogue.apply(y if residual is None else y + dense(residual))
     planned = code | strategy_bits(structure, code, z.is_cpu)
     return _aggregate(structure, z, planned, epilogue, None, residual)
 

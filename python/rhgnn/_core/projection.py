@@ -20,6 +20,7 @@ from .config import settings
 from .epilogue import activated, drop, rate_of
 from .modules import is_stock, is_stock_linear
 from .precision import FULL_PRECISION, is_autocast, widened, without_autocast
+from .sharded import Sharded
 
 # From this many output elements, reusing memory saves more than another op costs.
 _REUSE_FROM = 1 << 17
@@ -59,6 +60,8 @@ def sparse_multiplier(
     x: Tensor, weight: Tensor
 ) -> Callable[[Tensor, Tensor | None], Tensor] | None:
     """What multiplies x by a weight like this and adds a bias, if a sparse product pays."""
+    if isinstance(x, Sharded):
+        return partial(torch.nn.functional.linear, x)
     if x.layout != torch.strided and x.requires_grad:
         if x.is_cpu:
             return lambda weight, bias: _biased(torch.nn.functional.linear(x, weight), bias)

@@ -212,7 +212,7 @@ class Members(Placement):
         "v2e_dst", "Each incidence's hyperedge.", lambda view: view.ends()[1], keep=None
     )
     v2e_weight, v2e_weight_of_group = _with_group(
-        "v2e_weight", "Each incidence's entry in H.", View.counts, keep=None
+        "v2e_weight", "Each incidence's entry in H.", lambda view: view.counts(), keep=None
     )
     e2v_src, e2v_src_of_group = v2e_dst, v2e_dst_of_group
     e2v_dst, e2v_dst_of_group = v2e_src, v2e_src_of_group

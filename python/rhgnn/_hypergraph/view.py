@@ -93,7 +93,7 @@ class View:
         counts = self.structure.counts.to(torch.get_default_dtype(), copy=True)
         if not self.is_reordered:
             return counts
-        return counts.index_copy(0, self._sorting(counts), counts)
+        return counts.index_copy(0, self.sorting(counts), counts)
 
     def reordered(self, values: Any, x: Any, aggr: str) -> Any:
         """Per-incidence values in the structure's order. The aggregation refuses bad ones."""
@@ -115,9 +115,9 @@ class View:
             return aggregate.hop(self._repeats, values, True, "sum", None, 0.0)
         if values.shape[:1] != (self.structure.distinct.count,):
             return values
-        return values[self._sorting(values)]
+        return values[self.sorting(values)]
 
-    def _sorting(self, like: Tensor) -> Tensor:
+    def sorting(self, like: Tensor) -> Tensor:
         """The permutation from the users' order to the structure's, on like's device."""
 
         def sorting(ends: Tensor) -> Tensor:

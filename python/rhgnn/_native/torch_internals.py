@@ -337,6 +337,7 @@ def may_be_repeated() -> bool:
 
 # A copy of nested dicts, lists and tuples, with a function applied to each leaf of a kind.
 map_leaves = _pytree.tree_map_only
+leaves = _pytree.tree_leaves
 
 
 def edit_count(tensor: Tensor) -> int | None:
@@ -786,6 +787,25 @@ def is_wrapper(tensor: Tensor) -> bool:
     if type(tensor) is Tensor or not tensor.is_cpu or tensor.layout != torch.strided:
         return False
     return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+
+
+def wrapper(kind: Any, shape: Sequence[int], like: Tensor) -> Any:
+    """A tensor of a subclass that has no memory, with another's dtype and device."""
+    return Tensor._make_wrapper_subclass(kind, shape, dtype=like.dtype, device=like.device)
+
+
+def pointwise_names() -> set[str]:
+    """The names of torch's calls that compute each element from its own place in the operands."""
+    operators = "add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"
+    names = {f"__{side}{name}__" for name in operators for side in ("", "r", "i")}
+    names |= {"__eq__", "__invert__"}
+    for space, _, op in (op.partition("::") for op in torch._C._dispatch_get_all_op_names()):
+        name, _, overload = op.partition(".")
+        if space == "aten" and hasattr(Tensor, name):
+            tags = getattr(getattr(torch.ops.aten, name), overload or "default").tags
+            if torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags:
+                names.add(name)
+    return names - {"equal"}  # Torch tags it too, but it returns one answer for all elements.
 
 
 def unwrapped(tensor: Tensor) -> Tensor:

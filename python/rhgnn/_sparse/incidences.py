@@ -79,6 +79,9 @@ class Incidences:
     counts: Tensor | None = None
     values: arrays.Weights | None = None  # the real values, in the order of the members
 
+    # Whether each rank of a job has only a part. Ops then run by that job's rules.
+    is_sharded = False
+
     def __post_init__(self) -> None:
         self.count, self.is_on_device = self.members.shape[0], self.kind == SORTED
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from .._core.aggregate import linear
 from .._core.config import config
-from .._sparse import maps
+from .._sparse import Incidences, maps
 from .._sparse.maps import Scalings
 from ._axes import LinearMap, empty
-from ._shard import Block, Shard
+from ._shard import Shard
 
 
 class Aggregation:
@@ -27,7 +27,8 @@ class Aggregation:
             return None if (own == 1).all() else torch.tensor(own, device=device).unsqueeze(1)
 
         self._shard = shard
-        self._whole, self._cut = shard.weighted(scalings.edges)
+        self._whole, edges = shard.weighted(scalings.edges), scalings.edges
+        self._cut = [torch.tensor(edges[b.owned, None], device=device) for b in shard.blocks]
         into, out = column(scalings.into), column(scalings.out)
         self._scales = (into, out), (out, into)
         # A GPU has no kernels for float64, and the fallback's indices would stay on it.
@@ -45,51 +46,27 @@ class Aggregation:
         # The ranks that this one exchanges rows with have no columns either, so none waits.
         if x.shape[1] == 0:
             return x.clone()
-        guests = self._shard.guests
-        y = self._hops(self._with_guests(x, before))
-        if guests is not None:
-            y = guests.collected(*guests.start_collecting(y)).add_(y[: len(x)])
+        x, guests = x.contiguous(), self._shard.guests
+        x = x if before is None else torch.mul(x, before.to(x.dtype), out=empty(x, *x.shape))
+        y = self._hops(x) if guests is None else guests.summed(self._hops(guests.with_copies(x)))
         return y if after is None else y.mul_(after.to(x.dtype))
-
-    def _with_guests(self, x: Tensor, scales: Tensor | None) -> Tensor:
-        guests = self._shard.guests
-        if guests is None and scales is None:
-            return x.contiguous()
-        rows = empty(x, self._shard.rows, x.shape[1])
-        if scales is None:
-            rows[: len(x)] = x
-        else:
-            torch.mul(x, scales.to(x.dtype), out=rows[: len(x)])
-        if guests is not None:
-            guests.start_spreading(rows).wait()
-        return rows
 
     def _hops(self, x: Tensor) -> Tensor:
         """H diag(edges) Hᵀ x, with sending and computing overlapped.
 
-        The cut hyperedges go block by block: one block's partial sums travel while the next is
-        summed, and the last block's while the whole hyperedges are.
+        The cut hyperedges go block by block, and a rank holds the rows of two blocks at most. One
+        block's partial sums travel while the block before goes back to the vertices.
         """
-        totals, spreading, blocks = empty(x, self._cut.num_e, x.shape[1]), [], self._shard.blocks
+        finish = partial(linear, self._whole, x, maps.BOTH | maps.EDGE_WEIGHT)
 
-        def complete(block: Block, sums: Tensor, collecting: tuple[Any, Tensor]) -> None:
-            route, rows = block.route, totals[block.rows]
-            torch.add(sums[: route.owned], route.collected(*collecting), out=rows[: route.owned])
-            spreading.append(route.start_spreading(rows))
-            # Waiting for all but the latest frees their buffers.
-            while len(spreading) > 1:
-                spreading.pop(0).wait()
+        def added(y: Tensor, structure: Incidences, totals: Tensor, spreading: Any) -> Tensor:
+            spreading.wait()
+            return y.add_(linear(structure, totals, maps.TO_VERTICES))
 
-        started = []
-        for block in blocks:
-            sums = linear(block.structure, x, maps.TO_EDGES)
-            started.append((block, sums, block.route.start_collecting(sums)))
-            if len(started) > 1:
-                complete(*started.pop(0))
-        y = linear(self._whole, x, maps.BOTH | maps.EDGE_WEIGHT)
-        if not blocks:
-            return y
-        del x, sums
-        complete(*started.pop())
-        spreading.pop().wait()
-        return y.add_(linear(self._cut, totals, maps.TO_VERTICES | maps.EDGE_WEIGHT))
+        for (structure, route, _), scales in zip(self._shard.blocks, self._cut, strict=True):
+            sums = linear(structure, x, maps.TO_EDGES)
+            collecting, y = route.start_collecting(sums), finish()
+            sums[: route.owned].add_(route.collected(*collecting)).mul_(scales.to(x.dtype))
+            finish = partial(added, y, structure, sums, route.start_spreading(sums))
+            del collecting
+        return finish()

@@ -1,7 +1,9 @@
 """A hypergraph renumbered so that a rank's part is one run of each array, on any grid."""
 
+import contextlib
 import os
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from .._analysis.analyze import describe_plan
 from .._core.checks import checked_choice
+from .._hypergraph.view import View
 from .._native import calls
 from .._native.abi import CLUSTERS, PIECES
 from .._sparse import Incidences, maps
@@ -19,6 +22,13 @@ from ._arrays import Arrays
 from ._features import Features
 
 ORDERS = ("partition", "random")
+MAPS = {
+    "hgnn": maps.HGNN,
+    "mean": maps.MEAN,
+    "unweighted_mean": maps.MEAN & ~maps.EDGE_WEIGHT,
+    "unigcn": maps.UNIGCN,
+    "mean_then_sum": maps.MEAN_THEN_SUM,
+}
 
 
 @dataclass
@@ -42,10 +52,27 @@ class Arrangement:
     values: dict[str, NDArray[Any]] = field(default_factory=dict)
     notes: Any = None
     files: Arrays | None = None  # None if the arrays are in memory
+    # Only models that are not Steps read these, and older folders lack them.
+    edges: Any = None  # the id that each hyperedge had
+    weights: Any = None
+    listed: Any = None  # where users see each incidence, unless that is by vertex and hyperedge
 
     @property
     def num_v(self) -> int:
         return len(self.vertices)
+
+    def scalings_of(self, code: int) -> Scalings:
+        """Any map's, made from those of ``MAPS``."""
+        base = maps.HGNN if code & (maps.IN_ROOT | maps.OUT_ROOT) else maps.MEAN
+        if base not in self.scalings:
+            raise ValueError("a degree has no square root: check the negative hyperedge weights")
+        into, edges, out = self.scalings[maps.UNIGCN if code & maps.EDGE_UNI else base]
+        ones, means, _ = self.scalings[MAPS["unweighted_mean"]]
+        if not code & maps.EDGE_UNI:
+            edges = means if code & maps.EDGE_MEAN else np.ones(self.num_e)
+            edges = edges * self.weights if code & maps.EDGE_WEIGHT else edges
+        out = out if code & (maps.OUT_ROOT | maps.OUT_INVERSE) else ones
+        return Scalings(into if code & maps.IN_ROOT else ones, edges, out)
 
     def bounds(self, parts: int) -> NDArray[np.int64]:
         """The first vertex of each part, and then the number of vertices."""
@@ -71,11 +98,10 @@ class Arrangement:
         return *sizes, self.order == "random", self.indptr, self.hyperedges, self.marks
 
 
-def arrange(
-    structure: Incidences, order: str, parts: int, whole: dict[int, Scalings]
-) -> Arrangement:
-    """Renumbers a hypergraph for up to ``parts`` shards, and with it some maps' scalings."""
+def arrange(view: View, order: str, parts: int, codes: Collection[int]) -> Arrangement:
+    """Renumbers a hypergraph for up to ``parts`` shards, with ``codes``' and ``MAPS``' scales."""
     checked_choice(order, "order", ORDERS)
+    structure = view.structure
     graph, threads = structure.graph(), torch.get_num_threads()
     vertices, edges, hyperedges = (
         np.empty(n, np.int32) for n in (graph.num_v, graph.num_e, graph.incidences)
@@ -89,9 +115,13 @@ def arrange(
     fingerprint = 0
     for array in (*structure.arrays(), vertices, marks):
         fingerprint = zlib.crc32(np.ascontiguousarray(array).data, fingerprint)
-    moved = {
-        code: Scalings(s.into[vertices], s.edges[edges], s.out[vertices])
-        for code, s in whole.items()
-    }
     arrays = vertices, indptr, hyperedges, marks
-    return Arrangement("the hypergraph", order, graph.num_e, fingerprint, *arrays, moved)
+    new = Arrangement("the hypergraph", order, graph.num_e, fingerprint, *arrays, {}, edges=edges)
+    for code in {*codes, *MAPS.values()}:
+        # Negative weights can leave a degree without a root, which only some maps need.
+        with contextlib.nullcontext() if code in codes else contextlib.suppress(ValueError):
+            into, by_edge, out = maps.scalings(graph, code)
+            new.scalings[code] = Scalings(into[vertices], by_edge[edges], out[vertices])
+    new.weights = structure.arrays()[2][edges]
+    new.listed = view.sorting(structure.members).numpy() if view.is_reordered else None
+    return new

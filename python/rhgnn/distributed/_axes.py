@@ -49,6 +49,10 @@ class Axis:
             dist.all_reduce(x, group=self.group)
         return x
 
+    def summed(self, x: Tensor) -> Tensor:
+        total = x.to_dense().to(self.device, memory_format=torch.contiguous_format, copy=True)
+        return self.sum_(total).to(x.device)
+
     def start_swap(self, x: Tensor, sent: list[int], out: Tensor, received: list[int]) -> Any:
         """Sends each rank its run of x's rows. ``out`` has theirs after the result's ``wait``."""
         return dist.all_to_all_single(out, x, received, sent, self.group, async_op=True)
@@ -111,4 +115,4 @@ class Axes:
 
     def sum_over_rows(self, x: Tensor) -> Tensor:
         """Adds up over the ranks that hold the same columns. It is its own transpose."""
-        return self.r.sum_(self.p.sum_(x.clone(memory_format=torch.contiguous_format)))
+        return self.r.sum_(self.p.summed(x))

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .._hypergraph.files import FilePath
+from .._native.torch_internals import map_leaves
 from ._model import ShardedModel
+from ._parameters import in_blocks, shard_like
+from ._rows import Rows
 from ._tensors import read_tree, write_tree
 
 
@@ -35,7 +38,7 @@ def save_checkpoint(
         "rng": torch.get_rng_state(),
         "extra": dict(extra or {}),
     }
-    write_tree(Path(folder), state, isinstance(model, ShardedModel))
+    write_tree(Path(folder), map_leaves(Rows, in_blocks, state), isinstance(model, ShardedModel))
 
 
 def load_checkpoint(
@@ -49,11 +52,12 @@ def load_checkpoint(
     weights = _plain(model).state_dict()
     groups = [] if optimizer is None else optimizer.param_groups
     parameters = dict(enumerate(parameter for group in groups for parameter in group["params"]))
+    stored = map_leaves(Rows, in_blocks, (weights, parameters))
 
     def like(path: tuple[Any, ...]) -> Tensor | None:
         if path[0] == "model":
-            return weights.get(path[1])
-        return parameters.get(path[2]) if path[:2] == ("optimizer", "state") else None
+            return stored[0].get(path[1])
+        return stored[1].get(path[2]) if path[:2] == ("optimizer", "state") else None
 
     state = read_tree(Path(folder), isinstance(model, ShardedModel), like)
     for name in sorted(weights.keys() | state["model"].keys()):
@@ -66,9 +70,11 @@ def load_checkpoint(
     if optimizer is not None:
         if state["optimizer"] is None:
             raise ValueError(f"{folder} was saved without an optimiser")
+        for i, moments in state["optimizer"]["state"].items():
+            moments.update({k: shard_like(parameters.get(i), t) for k, t in moments.items()})
         optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(state["rng"])
-    _plain(model).load_state_dict(state["model"])
+    _plain(model).load_state_dict({k: shard_like(weights[k], t) for k, t in state["model"].items()})
     return state["extra"]
 
 

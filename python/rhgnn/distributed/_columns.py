@@ -16,13 +16,13 @@ def project(axis: Axis, x: Tensor, weight: Tensor) -> Tensor:
     Each partial product goes straight to the rank that keeps it, while the next is computed.
     """
     if axis.size == 1:
-        return _product(x, weight)
+        return product(x, weight)
     pieces = weight.split(shares(len(weight), axis.size))
     total: Tensor | None = None
     arriving: Tensor | None = None
     transfers: list[Any] = []
     for steps in reversed(range(axis.size)):
-        partial = _product(x, pieces[(axis.index + steps) % axis.size])
+        partial = product(x, pieces[(axis.index + steps) % axis.size])
         while transfers:
             transfers.pop().wait()
         if arriving is not None:
@@ -33,7 +33,7 @@ def project(axis: Axis, x: Tensor, weight: Tensor) -> Tensor:
     return total.add_(partial)
 
 
-def _product(x: Tensor, weight: Tensor) -> Tensor:
+def product(x: Tensor, weight: Tensor) -> Tensor:
     if len(x) and weight.numel():
         return projected(x, weight, None)
     # An empty product stays in the graph, as the other ranks will wait for its gradient.

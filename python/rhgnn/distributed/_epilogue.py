@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .._core.epilogue import Epilogue, activated, rate_of
 from .._ops.activate import draw_seed
-from ._axes import Axes, LinearMap
+from ._axes import Axes, Function, LinearMap
 from ._parameters import local
 
 
@@ -27,25 +26,32 @@ def apply_epilogue(
 
 
 def _normalise(x: Tensor, bn: Any, axes: Axes, num_v: int) -> Tensor:
-    if bn.training or bn.running_mean is None:
-        if num_v < 2:
-            raise ValueError(f"batch norm needs at least 2 vertices to train, not {num_v}")
-        total = axes.sum_over_rows
-        mean = LinearMap.apply(x.sum(0), total, total) / num_v
-        x = x - mean
-        variance = LinearMap.apply(x.square().sum(0), total, total) / num_v
-        if bn.training and bn.running_mean is not None:
-            _track(bn, mean, variance * num_v / (num_v - 1))
+    def total(x: Tensor) -> Tensor:
+        return LinearMap.apply(x.sum(0), axes.sum_over_rows, axes.sum_over_rows)
+
+    momentum, training = bn.momentum, bn.training or bn.running_mean is None
+    if bn.training and bn.running_mean is not None:
+        bn.num_batches_tracked += 1
+        momentum = 1 / int(bn.num_batches_tracked) if momentum is None else momentum
+    running = local(bn.running_mean), local(bn.running_var)
+    return batch_norm(x, total, num_v, *running, bn.weight, bn.bias, training, momentum, bn.eps)
+
+
+def batch_norm(
+    x: Tensor, total: Function, count: int, running_mean: Any, running_var: Any,
+    weight: Tensor | None, bias: Tensor | None, training: bool, momentum: float, eps: float,
+) -> Tensor:  # fmt: skip
+    """Torch's function, where ``total`` adds up the ``count`` rows of all ranks."""
+    if training:
+        if count < 2:
+            raise ValueError(f"batch norm needs at least 2 rows to train, not {count}")
+        x = x - (mean := total(x) / count)
+        variance = total(x.square()) / count
+        if running_mean is not None:
+            running_mean.lerp_(mean.detach(), momentum)
+            running_var.lerp_(variance.detach() * count / (count - 1), momentum)
     else:
-        x, variance = x - local(bn.running_mean), local(bn.running_var)
-    scale = (variance + bn.eps).rsqrt()
-    x = x * (scale if bn.weight is None else scale * bn.weight)
-    return x if bn.bias is None else x.add_(bn.bias)
-
-
-@torch.no_grad()
-def _track(bn: Any, mean: Tensor, variance: Tensor) -> None:
-    bn.num_batches_tracked += 1
-    momentum = 1 / int(bn.num_batches_tracked) if bn.momentum is None else bn.momentum
-    local(bn.running_mean).lerp_(mean, momentum)
-    local(bn.running_var).lerp_(variance, momentum)
+        x, variance = x - running_mean, running_var
+    scale = (variance + eps).rsqrt()
+    x = x * (scale if weight is None else scale * weight)
+    return x if bias is None else x.add_(bias)

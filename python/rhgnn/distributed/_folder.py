@@ -1,6 +1,5 @@
 """The folder of shards: a manifest, and .npy arrays of which each rank maps one run."""
 
-import contextlib
 import json
 import os
 from collections.abc import Collection, Mapping
@@ -12,26 +11,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._hypergraph.files import FilePath
-from .._hypergraph.hypergraph import Hypergraph
+from .._hypergraph.hypergraph import Hypergraph, groups_of
 from .._hypergraph.overrides import stock_structure_of
 from .._native.abi import PIECES
-from .._sparse import maps
 from .._sparse.arrays import as_numpy
-from .._sparse.maps import Scalings, scalings
+from .._sparse.maps import Scalings
 from . import _stored
-from ._arrangement import Arrangement, arrange
+from ._arrangement import MAPS, Arrangement, arrange
 from ._arrays import Arrays, describe, write_array
 from ._drafts import replacing
 from ._features import Features
 
 MANIFEST, _KEY, _VERSION = "shards.json", "rhgnn_shards", 2
-_MAPS = {
-    "hgnn": maps.HGNN,
-    "mean": maps.MEAN,
-    "unweighted_mean": maps.MEAN & ~maps.EDGE_WEIGHT,
-    "unigcn": maps.UNIGCN,
-    "mean_then_sum": maps.MEAN_THEN_SUM,
-}
+_OF_EDGES = "edges", "weights", "listed"
 
 
 def write_shards(
@@ -62,13 +54,7 @@ def write_shards(
     for name, rows in given.items():
         if rows.shape[:1] != (structure.num_v,) or rows.dtype.kind not in "biuf":
             raise ValueError(f"{name!r} needs numbers for each of the {structure.num_v} vertices")
-    defined = {}
-    for code in _MAPS.values():
-        # Negative weights can leave a degree without a root, which only some maps need.
-        with contextlib.suppress(ValueError):
-            defined[code] = scalings(structure.graph(), code)
-    arranged = arrange(structure, order, PIECES, defined)
-    del defined
+    arranged = arrange(groups_of(hg).whole(), order, PIECES, ())
     arranged.count(structure, 0)
 
     with replacing(target) as draft:
@@ -99,10 +85,11 @@ def check_replaceable(folder: Path) -> None:
 def _write_arrays(
     folder: Path, arranged: Arrangement, features: Features | None, values: list[NDArray[Any]]
 ) -> None:
-    for name in ("vertices", "indptr", "hyperedges", "marks"):
-        write_array(folder / f"{name}.npy", getattr(arranged, name))
-    for name in (name for name, code in _MAPS.items() if code in arranged.scalings):
-        for part, scales in arranged.scalings[_MAPS[name]]._asdict().items():
+    for name in ("vertices", "indptr", "hyperedges", "marks", *_OF_EDGES):
+        if getattr(arranged, name) is not None:
+            write_array(folder / f"{name}.npy", getattr(arranged, name))
+    for name in (name for name, code in MAPS.items() if code in arranged.scalings):
+        for part, scales in arranged.scalings[MAPS[name]]._asdict().items():
             write_array(folder / f"{name}.{part}.npy", scales)
     for i, rows in enumerate(values):
         write_array(folder / f"values.{i}.npy", rows, arranged.vertices)
@@ -124,12 +111,12 @@ def open_shards(folder: FilePath) -> Arrangement:
         raise ValueError(f"{path} is damaged: {error!r}") from error
 
 
-def check_part(arranged: Arrangement, home: slice, codes: Collection[int]) -> None:
+def check_part(arranged: Arrangement, home: slice, codes: Collection[int] | None) -> None:
     """Checks all that a rank will read of a folder. A job's ranks check all of it between them."""
-    # A rank may touch any hyperedge, so it checks the hyperedges' scales whole.
-    whole = [f"{name}.edges" for name, code in _MAPS.items() if code in codes]
+    # A rank may touch any hyperedge, so it checks their arrays whole: with no codes, all of those.
+    whole = [f"{name}.edges" for name, code in MAPS.items() if codes is None or code in codes]
     if arranged.files is not None:
-        arranged.files.check_part(home, whole)
+        arranged.files.check_part(home, [*whole, *_OF_EDGES] if codes is None else whole)
 
 
 def _arrangement(folder: Path, manifest: dict[str, Any]) -> Arrangement:
@@ -153,10 +140,10 @@ def _arrangement(folder: Path, manifest: dict[str, Any]) -> Arrangement:
         vertices, array("indptr", num_v + 1, np.int64), array("hyperedges", None, np.int32), marks,
         {
             code: Scalings(*(array(f"{name}.{part}", n, np.float64) for part, n in sizes.items()))
-            for name, code in _MAPS.items()
+            for name, code in MAPS.items()
             if f"{name}.edges" in files
         },
         manifest["loads"], manifest["censuses"], features,
         {name: array(f"values.{i}", num_v) for i, name in enumerate(manifest["values"])},
-        manifest["notes"], files,
+        manifest["notes"], files, **{name: array(name) for name in _OF_EDGES if name in files},
     )  # fmt: skip

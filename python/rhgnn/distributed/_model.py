@@ -13,7 +13,9 @@ from ._columns import project, whole_rows
 from ._epilogue import apply_epilogue
 from ._features import Features
 from ._grid import share
+from ._layout import Layout
 from ._parameters import as_blocks, distribute
+from ._rows import Rows
 from ._shard import Shard
 from ._whole import mark_whole, refuse_shares, sum_shares
 from ._world import together
@@ -29,20 +31,20 @@ class ShardedModel(nn.Module):
     """What ``parallelize`` returns. Every rank must call the same methods in the same order.
 
     Attributes:
-        module: The model, whose parameters are now DTensors.
+        module: The model, whose parameters are now sharded, or equal on all ranks.
         mesh: The ``DeviceMesh``, with the axes "vertices", "columns" and "hyperedges".
         grid: The mesh's shape.
         vertices: The ids of the rows that ``forward`` returns here. Each vertex is on one rank.
     """
 
     def __init__(
-        self, model: nn.Module, arranged: Arrangement, axes: Axes, blocks: int | None
-    ) -> None:
+        self, model: nn.Module, steps: list[Step], arranged: Arrangement, axes: Axes,
+        blocks: int | None,
+    ) -> None:  # fmt: skip
         super().__init__()
         self.module, self.mesh, self.grid = model, axes.mesh, axes.grid
-        self.training, steps = model.training, steps_of(model)
-        self._widths = widths_of(steps)
-        codes, dtype = sorted({step.code for step in steps}), steps[0].projection.weight.dtype
+        self.training, self._widths = model.training, widths_of(steps) if steps else []
+        codes, dtype = sorted({step.code for step in steps}), self._dtype()
         self._arranged, self._axes = arranged, axes
         self._shard = Shard(arranged, axes, blocks, codes)
         self._aggregations = {
@@ -53,7 +55,9 @@ class ShardedModel(nn.Module):
         self._home = torch.tensor(ids, dtype=torch.int64, device=axes.device)
         self._results = share(len(ids), axes.c.size, axes.c.index)
         self.vertices = self._home[self._results].clone()
-        distribute(model, axes)
+        self._rows = Layout(axes.world, arranged.num_v, self._home[self._results])
+        if steps:
+            distribute(model, axes)
 
     def local_features(self, features: Tensor | None = None) -> Tensor:
         """This rank's block of the whole features, dense or sparse. By default, the folder's.
@@ -74,7 +78,7 @@ class ShardedModel(nn.Module):
                 matrix, rows = arranged.features, np.arange(home.start, home.stop)
             else:
                 raise ValueError(f"{arranged.name} comes with no features, so pass them")
-            if matrix.width != self._widths[0]:
+            if self._widths and matrix.width != self._widths[0]:
                 raise ValueError(
                     f"the features have {matrix.width} columns, "
                     f"but the model takes {self._widths[0]}"
@@ -133,6 +137,7 @@ class ShardedModel(nn.Module):
 
         Its ``backward``, called on every rank, gives the gradients of that mean.
         """
+        values = values.local if isinstance(values, Rows) else values
         own = values.sum(dtype=torch.float64)
         if self._axes.world.size > 1:
             refuse_shares(own)
@@ -149,19 +154,14 @@ class ShardedModel(nn.Module):
         If every rank computes a loss from them and calls ``backward``, the gradients are those of
         the ranks' mean loss, and so of that loss if all have the same.
         """
-        world, count = self._axes.world, len(self.vertices)
-        if rows.shape[:1] != (count,):
+        if isinstance(rows, Rows):
+            return rows.full_tensor()
+        if rows.shape[:1] != (count := len(self.vertices),):
             raise ValueError(f"expected this rank's {count} rows, not shape {tuple(rows.shape)}")
-        sent = [count] * world.size
-        ids, received = world.trade(np.tile(self.vertices.cpu().numpy(), world.size), sent)
-        if (rows := rows.view_as(rows)).requires_grad:
-            # The ranks' gradients of these copies are averaged, not added.
-            rows.register_hook(lambda grad: grad / world.size)
-        everyone = world.swap(torch.cat([rows] * world.size), sent, received)
-        return mark_whole(everyone[torch.from_numpy(np.argsort(ids)).to(rows.device)], "gather")
+        return self._rows.gather(rows)
 
     def _dtype(self) -> torch.dtype:
-        return next(self.parameters()).dtype
+        return next(self.parameters(), torch.empty(0)).dtype
 
     def _columns(self, width: int) -> slice:
         return share(width, self._axes.c.size, self._axes.c.index)

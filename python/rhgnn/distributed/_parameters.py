@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
@@ -20,6 +21,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .._native.torch_internals import parameter_slots
 from ._axes import Axes
 from ._grid import shares
+from ._layout import Layout
+from ._rows import Rows, part
+from ._whole import REPLICAS
 
 # How each kind of tensor is placed along the mesh's axes. _NARROW is a matrix with whole rows.
 _MATRIX: dict[str, Any] = {"columns": Shard(1), "hyperedges": Shard(0)}
@@ -37,6 +41,22 @@ def _kind(name: str, tensor: Tensor, axes: Axes) -> dict[str, Any]:
     if tensor.shape == (1,) and name not in ("weight", "bias", "running_mean", "running_var"):
         return _SCALAR  # such as the factor of a self term, and not a vector of one column
     return {1: _VECTOR, 2: _MATRIX}.get(tensor.dim(), _SCALAR)
+
+
+def replicate(model: nn.Module, vertices: Layout, tables: dict[Any, int]) -> None:
+    """Gives every rank rank 0's tensors, but of ``tables`` only its vertices' part of an axis."""
+    _watch_optimizers()
+    for tensor in (*model.parameters(), *model.buffers()):
+        dist.broadcast(whole := tensor.detach().contiguous(), 0)
+        tensor.detach().copy_(whole)
+    shards = {}
+    for old, axis in tables.items():
+        own = Rows(part(old.detach(), vertices, axis), vertices, axis)
+        shards[old], _replaced[old] = nn.Parameter(own, old.requires_grad), True
+    for module in model.modules():
+        for name, old in list(module.named_parameters(recurse=False)):
+            setattr(module, name, shards.get(old, old))
+            REPLICAS[old] = True
 
 
 def distribute(model: nn.Module, axes: Axes) -> None:
@@ -78,12 +98,24 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
-def shard_like(model_tensor: Tensor, given: Tensor) -> Tensor:
-    """This rank's part of a whole tensor, if it has the shape of one that is sharded."""
-    if not isinstance(model_tensor, DTensor) or given.shape != model_tensor.shape:
+def in_blocks(x: Rows) -> DTensor:
+    """The same tensor in the vertices' own order, as torch's checkpoints take it."""
+    even = x.rows.even(x.rows.total)
+    own = part(x.detach(), even, x.axis).contiguous()
+    mesh = DeviceMesh.from_group(even.world.group, x.device.type)
+    return DTensor.from_local(own, mesh, [Shard(x.axis)], shape=x.shape, stride=(x.shape[1], 1))
+
+
+def shard_like(like: Any, given: Any) -> Any:
+    """This rank's part of a whole or stored tensor, if it has the shape of one that is sharded."""
+    if not isinstance(like, DTensor | Rows) or getattr(given, "shape", None) != like.shape:
         return given
-    mesh, placements = model_tensor.device_mesh, model_tensor.placements
-    return distribute_tensor(given.to(model_tensor.device), mesh, placements, src_data_rank=None)
+    if isinstance(like, DTensor):
+        mesh, places = like.device_mesh, like.placements
+        return distribute_tensor(given.to(like.device), mesh, places, src_data_rank=None)
+    if isinstance(given, DTensor):
+        given = Rows(given.to_local(), like.rows.even(like.rows.total), like.axis)
+    return like.like(part(given, like.rows, like.axis).to(like.device))
 
 
 @contextlib.contextmanager

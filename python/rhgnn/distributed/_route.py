@@ -3,12 +3,16 @@
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._core.precision import FULL_PRECISION
+from .._native import buffers
+from .._native.torch_internals import reshaped
 from .._ops.map import propagate
 from .._sparse import Incidences, maps
-from ._axes import Axis, empty
+from ._axes import Axis, LinearMap, empty
 
 
 class Route:
@@ -23,18 +27,18 @@ class Route:
         lent, self._lent = axis.trade(copies, counts)
         self._axis, self._borrowed = axis, counts.tolist()
         self.owned, self.copies = len(owned), len(copies)
-        # Each row that another rank copies is a hyperedge of one member. One hop then picks the
-        # rows to send, and the other adds up what comes back, in a fixed order. index_add would
-        # not keep an order on a GPU.
+        # Each row that another rank copies is a hyperedge of one member. A hop then adds up
+        # what comes back in a fixed order, which index_add would not keep on a GPU.
         self._loans = Incidences.of(
             len(owned), np.arange(len(lent) + 1, dtype=np.int32),
             np.searchsorted(owned, lent).astype(np.int32), np.ones(len(lent)),
         )  # fmt: skip
+        self._picks = self._loans.members.to(axis.device)
 
     def start_spreading(self, rows: Tensor) -> Any:
         """``rows`` has the owned rows, then the copies. Those arrive by the result's ``wait``."""
-        loans = self._loans
-        lent = propagate(rows[: self.owned], maps.TO_EDGES, loans.num_e, loans)
+        lent = empty(rows, len(self._picks), *rows.shape[1:])
+        torch.index_select(rows[: self.owned], 0, self._picks, out=lent)
         return self._axis.start_swap(lent, self._lent, rows[self.owned :], self._borrowed)
 
     def start_collecting(self, rows: Tensor) -> tuple[Any, Tensor]:
@@ -47,3 +51,36 @@ class Route:
         """The sum of the other ranks' copies of each owned row."""
         work.wait()
         return propagate(arriving, maps.TO_VERTICES, self.owned, self._loans)
+
+    def with_copies(self, x: Tensor) -> Tensor:
+        """The owned rows x, and then the copies."""
+        return LinearMap.apply(x, self._with_copies, self._summed)
+
+    def summed(self, rows: Tensor) -> Tensor:
+        """Each owned row plus the other ranks' copies of it: the transpose of ``with_copies``."""
+        return LinearMap.apply(rows, self._summed, self._with_copies)
+
+    def largest(self, rows: Tensor) -> Tensor:
+        """The same rows, each with the largest elements that any rank has for it."""
+        work, arriving = self.start_collecting(rows.contiguous())
+        work.wait()
+        picks = self._picks.long().unsqueeze(1).expand_as(arriving)
+        return self._with_copies(rows[: self.owned].scatter_reduce(0, picks, arriving, "amax"))
+
+    def _with_copies(self, x: Tensor) -> Tensor:
+        rows = empty(x, self.owned + self.copies, *x.shape[1:])
+        rows[: self.owned] = x
+        self.start_spreading(rows).wait()
+        self._release()
+        return rows
+
+    def _summed(self, rows: Tensor) -> Tensor:
+        flat = rows.unsqueeze(-1).flatten(1).contiguous()
+        flat = flat if flat.dtype in FULL_PRECISION else flat.double()
+        sums = self.collected(*self.start_collecting(flat)).add_(flat[: self.owned])
+        self._release()
+        return reshaped(sums.to(rows.dtype), (self.owned, *rows.shape[1:]))
+
+    def _release(self) -> None:
+        if self.copies > self.owned:  # Idle buffers of such sizes would be much of a rank's memory.
+            buffers.POOL.drop_idle()

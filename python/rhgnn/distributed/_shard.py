@@ -27,11 +27,11 @@ from ._world import together
 
 
 class Block(NamedTuple):
-    """Some cut hyperedges, and their place among all of this rank's."""
+    """Some cut hyperedges, and those of them that this rank owns."""
 
     structure: Incidences
     route: Route
-    rows: slice
+    owned: Numbers
 
 
 class Shard:
@@ -45,7 +45,7 @@ class Shard:
         self.home = slice(*bounds[p.index :][:2].tolist())
         home = np.arange(self.home.start, self.home.stop)
         with together():
-            check_part(arranged, self.home, codes)
+            check_part(arranged, self.home, codes or None)
             pairs, tally = arranged.incidences(self.home)
         pairs = pairs if p.size == 1 else _dealt(arranged, axes, pairs, tally)
         # Go's shard.Number, PickOwners and Order describe these arrays, which they overwrite.
@@ -68,27 +68,22 @@ class Shard:
         groups = np.zeros(1 + blocks * (1 + r.size), np.int64)
         arrays = pairs, touched, owners, groups
         calls.call("grid_order", *sizes, r.index, len(touched), len(groups), *arrays)
-        self._edges, self._whole, self.blocks = touched.copy(), int(groups[0]), []
-        self._indptr, self._members = from_pairs(self.rows, len(touched), *pairs.T)
-        end = self._whole
+        self.edges, self.whole, self.blocks = touched.copy(), int(groups[0]), []
+        self.indptr, self.members = from_pairs(self.rows, len(touched), *pairs.T)
+        end = self.whole
         for group in groups[1:].reshape(blocks, 1 + r.size):
             start, end = end, end + int(group.sum())
-            owned, copies = np.split(self._edges[start:end], group[:1])
-            route = Route(r, owned, copies, group[1:])
-            place = slice(start - self._whole, end - self._whole)
-            self.blocks.append(Block(self._structure(start, end, None), route, place))
+            owned, copies = np.split(self.edges[start:end], group[:1])
+            structure = self._structure(start, end, np.ones(end - start))
+            self.blocks.append(Block(structure, Route(r, owned, copies, group[1:]), owned))
 
-    def weighted(self, scales: NDArray[np.float64]) -> tuple[Incidences, Incidences]:
-        """The whole hyperedges and the cut ones, given a weight for every hyperedge."""
-        return (
-            self._structure(0, self._whole, scales),
-            self._structure(self._whole, len(self._edges), scales),
-        )
+    def weighted(self, scales: NDArray[np.float64]) -> Incidences:
+        """The whole hyperedges, given a weight for every hyperedge."""
+        return self._structure(0, self.whole, scales[self.edges[: self.whole]])
 
-    def _structure(self, start: int, end: int, scales: NDArray[np.float64] | None) -> Incidences:
-        indptr = self._indptr[start : end + 1]
-        weights = np.ones(end - start) if scales is None else scales[self._edges[start:end]]
-        members = self._members[indptr[0] : indptr[-1]].copy()
+    def _structure(self, start: int, end: int, weights: NDArray[np.float64]) -> Incidences:
+        indptr = self.indptr[start : end + 1]
+        members = self.members[indptr[0] : indptr[-1]].copy()
         return Incidences.of(self.rows, indptr - indptr[0], members, weights)
 
 

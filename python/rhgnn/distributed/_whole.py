@@ -7,25 +7,22 @@ shares must be added up.
 
 from typing import Any
 
-import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ._axes import Axis, LinearMap
 
 # In an autograd node's metadata: the method that made a whole tensor, or None if shares are summed.
 _KEY = "rhgnn"
+# The parameters of which every rank has a plain copy.
+REPLICAS = WeakIdKeyDictionary()
 
 
 def sum_shares(x: Tensor, world: Axis) -> Tensor:
     """x, for use in a rank's own terms. The backward pass adds up the ranks' gradients."""
-
-    def summed(grad: Tensor) -> Tensor:
-        total = grad.to_dense().to(world.device, memory_format=torch.contiguous_format, copy=True)
-        return world.sum_(total).to(grad.device)
-
     if world.size == 1 or not x.requires_grad:
         return x
-    return mark_whole(LinearMap.apply(x, lambda x: x.view_as(x), summed), None)
+    return mark_whole(LinearMap.apply(x, lambda x: x.view_as(x), world.summed), None)
 
 
 def mark_whole(x: Tensor, method: str | None) -> Tensor:
@@ -45,6 +42,9 @@ def refuse_shares(own: Tensor) -> None:
         if node is None or node in seen:
             continue
         seen.add(node)
+        if hasattr(node, "variable") and node.variable in REPLICAS:
+            method = "module"
+            break
         if _KEY not in node.metadata:
             pending += [following for following, _ in node.next_functions]
         elif (method := node.metadata[_KEY]) is not None:

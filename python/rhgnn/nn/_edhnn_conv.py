@@ -9,8 +9,7 @@ from .._core.epilogue import Epilogue
 from .._core.precision import narrowed, widened
 from .._core.projection import project
 from .._hypergraph.hypergraph import Hypergraph, structure_of
-from .._ops.reduce import totals
-from .._ops.resident import ends_like
+from .._ops.reduce import spread, totals
 from .._sparse import Incidences
 from ._conv import Layer, initial_features
 from ._perceptron import Perceptron
@@ -107,7 +106,7 @@ class EDHNNConv(Layer):
         check_features(X, structure.num_v, "vertices")
         X, X0 = initial_features(X, None), initial_features(X, X0)
         y = pool(structure, self.encode(X), True, self.aggr)
-        degrees = sizes(structure, False, widened(X[:0])).unsqueeze(1)
+        degrees = sizes(structure, False, widened(X[:, :0])).unsqueeze(1)
         messages = self._messages(X, y, degrees, structure)
         if self.alpha is None:
             read = torch.cat([narrowed(part, X) for part in (X, messages, X0, degrees.log1p())], 1)
@@ -124,9 +123,7 @@ class EDHNNConv(Layer):
             total = pool(structure, sent, False, "sum") + degrees * own
         else:
             # A, B and C are linear, so only the activation needs a row for each incidence.
-            vertices, edges = ends_like(x, structure)
-            hidden = own.index_select(0, vertices)
-            hidden += sent.index_select(0, edges)
+            hidden = spread(own, False, structure).add_(spread(sent, True, structure))
             total = totals(Epilogue(self.act).apply(hidden), False, structure)
         total = narrowed(total * inverse(degrees) if self.aggr == "mean" else total, x)
         return total if self.message_layers == 1 else project(self.message_out, total)

@@ -20,11 +20,11 @@ from rhgnn.training._preparation import standardized, started
 from rhgnn.training._problem import Problem
 from rhgnn.training._roster import Roster, carried_over, keys_of
 from rhgnn.training._run import Run
-from rhgnn.training._settings import DEFAULTS, Settings
+from rhgnn.training._settings import Settings
 from rhgnn.training._source import Source
 from rhgnn.training._split import TRAIN
 
-# The fields of a Run that a folder of shards keeps as its notes, beside "self_loops".
+# The fields of a Run that a folder of shards keeps as its notes, beside "self_loops" and "task".
 NOTES = ("class_names", "columns", "identity", "scaling", "reading")
 # Given as `rhgnn.distributed.parallelize` takes them, if at all.
 _PASSED_ON = ("order", "machine", "timeout")
@@ -51,7 +51,10 @@ def joined(settings: Settings, is_sharded: bool) -> Iterator[None]:
 
     is_ours = not torch.distributed.is_initialized()
     with naming_lost_ranks():
-        yield
+        try:
+            yield
+        except NotImplementedError as error:  # The model does what sharded rows cannot.
+            raise UsageError(str(error)) from error
         if is_ours and local_device(settings.device).type == "cuda":
             leave()
 
@@ -62,6 +65,7 @@ def learner_of(
 ) -> Learner:  # fmt: skip
     """``settle`` opens any checkpoint, and completes the settings. Its failure stops every rank."""
     from rhgnn.distributed import _grid, _world, parallelize
+    from rhgnn.distributed._rows import Rows
     from rhgnn.training._sharded_learner import ShardedLearner
 
     if settings.memory is not None:
@@ -82,21 +86,23 @@ def learner_of(
         warnings.filterwarnings("ignore", category=TrainingWarning)
     with _world.together():
         settings, saved = settle()
-        for name in ("task", "input_dropout"):
-            if (value := getattr(settings, name)) != DEFAULTS[name]:
+        for name, value in (("task", "hyperedge"), ("model", "hypergcn")):
+            if getattr(settings, name) == value:
                 raise UsageError(f"{option(name, value)} does not work on a grid")
+        if settings.input_dropout:
+            raise UsageError(f"{option('input_dropout')} does not work on a grid")
         if in_folder:
             hg, run = _open_folder(source, settings, saved.run if saved else None)
             parts, roster = _stored_split(hg, settings, saved)
             given: Any = source.path
             features = None
-            labels: Any = "labels"
+            labels: Any = "targets" if "targets" in hg.values else "labels"
         else:
             problem = Problem(source, settings, saved)
             parts, roster = problem.split(settings.seed, bool(saved or settings.save))
             problem.warn_about_data()
             given = hg = problem.hg
-            run, features, labels = problem.run, problem.standardized, problem.labels
+            run, features, labels = problem.run, problem.standardized, problem.targets
             del problem
         model = build_network(run, settings.model).to(device)
     loop = [settings.epochs, settings.patience, settings.save_every, settings.save is not None]
@@ -108,7 +114,9 @@ def learner_of(
     rows, features = network.local_rows, network.local_features(features)
     if in_folder and run.scaling is not None:
         own_columns = _grid.share(run.in_channels, network.grid.c, network.mesh.get_local_rank(1))
-        features = standardized(features, {k: v[own_columns] for k, v in run.scaling.items()})
+        scaling = {k: v[own_columns] for k, v in run.scaling.items()}
+        block = standardized(getattr(features, "local", features), scaling)
+        features = features.like(block) if isinstance(features, Rows) else block
     own_parts = _parts_in(rows) if parts is None else rows(torch.from_numpy(parts))
     learner = ShardedLearner(network, hg, run, roster, features, rows(labels), own_parts)
     if saved is not None:
@@ -135,6 +143,11 @@ def _open_folder(source: Source, settings: Settings, resumed: Run | None) -> tup
     complete = notes.keys() >= {*NOTES[:3]} and arranged.values.keys() >= {"labels", *SPLITS}
     if arranged.features is None or not complete:
         raise ValueError(f"{source.name}: has no labels. Write it with `rhgnn shard --labels`.")
+    if (task := notes.get("task", "classification")) != settings.task:
+        raise UsageError(
+            f"the shards in {source.name} are for {option('task', task)}: pass that, or write them "
+            f"again with `rhgnn shard --task {settings.task}`"
+        )
     run = Run({}, arranged.features.width, **{k: notes[k] for k in NOTES if k in notes})
     if not run.reading:
         run.reading = source.recorded if resumed else checkpoint.unrecorded_reading(run.class_names)

@@ -10,40 +10,40 @@ from torch.distributed.tensor import DTensor
 from rhgnn._native.torch_internals import map_leaves
 from rhgnn.distributed import ShardedModel, save_checkpoint
 from rhgnn.distributed._parameters import shard_like
+from rhgnn.distributed._rows import Rows
 from rhgnn.distributed._world import from_all, together
 from rhgnn.training import _checkpoint as checkpoint
-from rhgnn.training._learner import VertexLearner, own_generator
-from rhgnn.training._networks import build_network
+from rhgnn.training._learner import VertexLearner
+from rhgnn.training._networks import check_width
 from rhgnn.training._outputs import Destination
 from rhgnn.training._run import Run
-from rhgnn.training._tasks import Classification
+from rhgnn.training._tasks import Task, task_of
 
 
-class _ShardedClassification(Classification):
-    """Each rank has its own rows, and gets the results of all."""
+def _task_on(network: ShardedModel, run: Run) -> Task:
+    """The run's task, in which each rank has its own rows and gets the results of all."""
+    task: Any = task_of(run)
+    own_loss = task.loss
+    task.total = lambda counts: torch.stack(from_all(counts.cpu())).sum(0)
+    # A rank's loss is the mean over its rows, so it counts once for each.
+    task.loss = lambda rows, targets: network.mean(own_loss(rows, targets).expand(len(rows)))
+    return task
 
-    def __init__(self, run: Run, network: ShardedModel) -> None:
-        self.run, self._mean = run, network.mean
 
-    def total(self, counts: Tensor) -> Tensor:
-        return torch.tensor(from_all(counts.tolist())).sum(0)
-
-    def loss(self, rows: Tensor, targets: Tensor) -> Tensor:
-        return self._mean(nn.functional.cross_entropy(rows, targets, reduction="none"))
-
-    def score(self, rows: Tensor, targets: Tensor) -> float:
-        return self._mean(rows.argmax(1) == targets).item()
+def _whole(tree: Any) -> Any:
+    return map_leaves((DTensor, Rows), lambda tensor: tensor.full_tensor(), tree)
 
 
 class ShardedLearner(VertexLearner):
     """Learns from this rank's features, and its rows of the labels and the split."""
 
     def __init__(self, network: ShardedModel, hg: Any, run: Run, *data: Any) -> None:
-        super().__init__(network, hg, run, *data, task=_ShardedClassification(run, network))
+        super().__init__(network, hg, run, *data, task=_task_on(network, run))
         self._model, self.speaks = network.module, torch.distributed.get_rank() == 0
 
     def _outputs(self, features: Tensor) -> Tensor:
-        return self.network(features)
+        rows = self.network(features)
+        return check_width(rows, len(self.network.vertices), len(self.run.class_names))
 
     def keep_best(self) -> None:
         self._best = {k: v.clone() for k, v in self._model.state_dict().items()}
@@ -51,10 +51,10 @@ class ShardedLearner(VertexLearner):
     def trained(self) -> nn.Module:
         """Every rank gets the whole model."""
         weights = self._best or self._model.state_dict()
-        with own_generator():
-            self.module = build_network(self.run)
-        self.module.load_state_dict(map_leaves(DTensor, lambda t: t.full_tensor(), weights))
-        return self.module.eval()
+        is_split = any(isinstance(tensor, DTensor | Rows) for tensor in weights.values())
+        self._model.zero_grad()
+        self._model.load_state_dict(_whole(weights), assign=is_split)
+        return self._model.eval()
 
     def save(self, to: Destination) -> None:
         """Writes a folder, unless the path is the file of a run that began in one process."""
@@ -65,7 +65,7 @@ class ShardedLearner(VertexLearner):
             if not from_all(to.path.is_file())[0]:
                 extra = checkpoint.own_entries(self.run, self._best, self._roster)
                 return save_checkpoint(to.path, self.network, self._optimizer, extra)
-            whole = map_leaves(DTensor, lambda t: t.full_tensor().cpu(), tuple(self.state()))
+            whole = map_leaves(Tensor, Tensor.cpu, _whole(tuple(self.state())))
             with together():
                 if self.speaks:
                     checkpoint.write(to.path, checkpoint.Checkpoint(*whole))

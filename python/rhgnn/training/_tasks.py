@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from rhgnn import Dataset
 from rhgnn.tasks import _targets
-from rhgnn.tasks._metrics import class_counts, f1_of_counts, f1_score
+from rhgnn.tasks._metrics import class_counts, f1_of_counts
 from rhgnn.training._errors import option, warn
 from rhgnn.training._run import Run
 
@@ -38,6 +38,12 @@ class Task:
     def total(self, counts: Tensor) -> Tensor:
         """Adds up the counts of all the processes that train."""
         return counts.cpu()
+
+    def mean(self, values: Tensor) -> float:
+        """The mean of the values of all the processes that train."""
+        own = values.sum(dtype=torch.float64)
+        total, count = self.total(torch.stack([own, own.new_tensor(values.numel())])).tolist()
+        return total / count
 
     def start(self, trained: Tensor) -> None:
         """Adapts a new run to its training targets."""
@@ -89,7 +95,7 @@ class Classification(Task):
         return functional.cross_entropy(rows, targets)
 
     def score(self, rows: Tensor, targets: Tensor) -> float:
-        return int((rows.argmax(1) == targets).sum()) / len(targets)
+        return self.mean(rows.argmax(1) == targets)
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
         counts = self.total(class_counts(rows.argmax(1), targets, rows.shape[1]))
@@ -116,15 +122,21 @@ class Multilabel(Task):
         return functional.binary_cross_entropy_with_logits(rows, targets) * rows.shape[1]
 
     def score(self, rows: Tensor, targets: Tensor) -> float:
-        return f1_score(rows > 0, targets, "micro")
+        return f1_of_counts(self._counts(rows, targets).sum(1, keepdim=True))
+
+    def _counts(self, rows: Tensor, targets: Tensor) -> Tensor:
+        """As ``class_counts`` has them, for each label."""
+        predicted, actual = rows > 0, targets > 0
+        return self.total(torch.stack([predicted & actual, predicted, actual]).sum(1))
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
-        counts, labels = trained.sum(0).sort(descending=True, stable=True)
-        guesses = len(trained) * torch.arange(1, len(counts) + 1, device=counts.device)
+        counts, labels = self.total(trained.sum(0)).sort(descending=True, stable=True)
+        guesses = self.total(torch.tensor(len(trained))) * torch.arange(1, len(counts) + 1)
         # As many of the commonest labels as give the best micro-F1 in training.
         constant = torch.zeros_like(targets)
         constant[:, labels[: int((counts.cumsum(0) / (guesses + counts.sum())).argmax()) + 1]] = 1
-        return {"macro_f1": f1_score(rows > 0, targets), "baseline": self.score(constant, targets)}
+        macro = f1_of_counts(self._counts(rows, targets))
+        return {"macro_f1": macro, "baseline": self.score(constant, targets)}
 
     def values(self, rows: Tensor) -> Tensor:
         return rows.sigmoid()
@@ -144,8 +156,14 @@ class Regression(Task):
         return _targets.numeric_labels(data, decimal), ["value"]
 
     def start(self, trained: Tensor) -> None:
-        self.run.offset = float(trained.mean())
-        self.run.scale = float(trained.std(correction=0)) or 1.0
+        self.run.offset, variance = self._moments(trained)
+        self.run.scale = math.sqrt(variance) or 1.0
+
+    def _moments(self, values: Tensor) -> tuple[float, float]:
+        """The mean and the variance. A second pass makes that exactly 0 for equal values."""
+        mean = self.mean(values := values.double())
+        mean += self.mean(values - mean)
+        return mean, self.mean((values - mean).square())
 
     def values(self, rows: Tensor) -> Tensor:
         return self.run.offset + self.run.scale * rows[:, 0].double()
@@ -155,16 +173,16 @@ class Regression(Task):
         return functional.mse_loss(rows[:, 0], standard.to(rows.dtype))
 
     def score(self, rows: Tensor, targets: Tensor) -> float:
-        return float((self.values(rows) - targets).square().mean().sqrt())
+        return math.sqrt(self.mean((self.values(rows) - targets).square()))
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
         errors = self.values(rows) - targets
         details = {
-            "mae": float(errors.abs().mean()),
-            "baseline": float((trained.mean() - targets).square().mean().sqrt()),
+            "mae": self.mean(errors.abs()),
+            "baseline": math.sqrt(self.mean((self.mean(trained) - targets).square())),
         }
-        if targets.min() < targets.max():
-            details["r2"] = float(1 - errors.square().mean() / targets.var(correction=0))
+        if variance := self._moments(targets)[1]:
+            details["r2"] = 1 - self.mean(errors.square()) / variance
         return details
 
     def columns(self, rows: Tensor, top: int) -> dict[str, Any]:

@@ -185,7 +185,7 @@ def test_a_shard_leaves_no_index_of_the_fallback_s_on_the_device(place):
     whole = Incidences.of(hg.num_v, *(a.copy() for a in structure.arrays()[:2]), scalings.edges)
     shard = types.SimpleNamespace(
         home=slice(0, hg.num_v), rows=hg.num_v, guests=None, blocks=[],
-        weighted=lambda scales: (whole, structure_of(rhgnn.Hypergraph(hg.num_v))),
+        weighted=lambda scales: whole,
     )  # fmt: skip
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "tensor", lambda array, device: torch.from_numpy(array).to(device))

@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.grid import ranks
 from rhgnn._hypergraph.hypergraph import structure_of
+from rhgnn._hypergraph.view import View
 from rhgnn.distributed import _arrangement, _costs, _grid
 from support import grid_jobs as jobs
 from support.grid_jobs import Case
@@ -121,7 +122,7 @@ def test_the_model_predicts_what_ranks_hold_and_send(case):
     sent, incidences, weights = zip(*results(jobs.traffic, case), strict=True)
     size, structure = len(sent), structure_of(jobs.build(case)[1])
     grid = _grid.parse(case.grid, size)
-    arranged = _arrangement.arrange(structure, "partition", size, {})
+    arranged = _arrangement.arrange(View(structure), "partition", size, {})
     arranged.count(structure, size)
     [census] = (c for c in arranged.censuses if (c["r"], c["p"]) == (grid.r, grid.p))
     grids = _costs.rank_grids(

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks.grid import ranks
 from support import grid_jobs as jobs
@@ -51,7 +52,7 @@ def test_ranks_train_save_and_resume_as_one_process_does(data, shards, tmp_path,
         (*train, shards, "--epochs", 4, "--save", file, "--resume", "--grid", "1x2x1"),
         ("train", shards, *SMALL, "--epochs", 1, "--grid", "2x1x1"),
         ("train", shards, "--grid", "2x2x2"),
-        ("train", shards, "--model", "unigat"),
+        ("train", shards, "--model", "unigat", "--grid", "1x2x1"),
         ("train", shards, "--memory", "1GiB"),
         ("train", tmp_path / "absent.npz"),
     ]
@@ -76,7 +77,9 @@ def test_a_grid_prepares_a_file_as_one_process_does_or_names_the_flag(data, shar
     refused = [
         (data, "--runs", 2),
         (data, "--input-dropout", 0.5),
-        (data, "--task", "regression"),
+        (data, "--task", "hyperedge"),
+        (data, "--model", "hypergcn"),
+        (shards, "--task", "regression"),
         (shards, "--self-loops"),
         (shards, "--split", "70/10/20"),
     ]
@@ -208,3 +211,28 @@ def test_a_file_without_labels_is_sharded_for_planning(tmp_path, succeed):
 def test_the_grids_flags_reach_it(data, shards, fail):
     assert "absent.json" in fail("train", data, "--self-loops", "--machine", "absent.json")
     assert "--order belongs" in fail("train", shards, "--order", "random", status=2)
+
+
+def test_every_vertex_task_trains_and_resumes_on_a_grid(tmp_path, succeed):
+    commands, expected = [], []
+    for task, model in (("regression", "unigcnii"), ("multilabel", "allsettransformer")):
+        path, shards, run = (tmp_path / f"{task}{end}" for end in (".npz", "-shards", "-run"))
+        data = *jobs.write_task(path, task), "--no-self-loops"
+        succeed("shard", path, shards, *data[1:], "--task", task)
+        train = ("train", "--task", task, "--model", model, "--hidden", 8, "--json")
+        expected.append((train, data, run, succeed(*train, *data, "--epochs", 5)))
+        commands.append((jobs.command, *train, *data, "--epochs", 2, "--save", run))
+        commands.append((jobs.command, *train, shards, "--epochs", 3, "--save", run, "--resume"))
+        commands.append((jobs.command, *train, shards, "--epochs", 5))
+    *results, own = ranks.run(2, jobs.each, *commands, (jobs.train_own, path, task))[0]
+    assert [result[0] for result in results] == [0] * 6, results
+    for (train, data, run, single), sharded in zip(expected, results[2::3], strict=True):
+        keys = [key for key in single if key.startswith(("losses", "val_", "test_", "baseline_"))]
+        assert len(keys) >= 5
+        for found in (
+            json.loads(sharded[1]),
+            succeed(*train, *data, "--epochs", 5, "--resume", run),
+        ):
+            for key in keys:
+                assert found[key] == pytest.approx(single[key], abs=1e-3), key
+    torch.testing.assert_close(own, jobs.train_own(path, task), rtol=0, atol=1e-3)

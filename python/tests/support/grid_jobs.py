@@ -128,7 +128,7 @@ def refusal(job, *args):
 def start(grid, source=None, change=None):
     model, hg, *_ = build(Case(grid))
     if change == "layer":
-        model.layers[1] = rhgnn.nn.JHConv(11, 11)
+        model.layers[1] = rhgnn.nn.JHConv(11, 11).double()
     if change == "activation":
         model.layers[0].act = nn.Softmax(1)
     if change == "hypergraph" and dist.get_rank() == 1:
@@ -307,3 +307,30 @@ def write_file(path):
     features = (x * (x > 1)).to_sparse()
     rhgnn.write(path, rhgnn.Dataset(hg, features=features, labels=labels))
     return path
+
+
+def write_task(path, task):
+    """A data set for regression, or one without features that has lists of labels."""
+    hg, x, classes, _ = problem(200, 150, 6, 4, torch.float32)
+    lists = ["a", "a|b", "b|c", "c"]
+    labels = x.sum(1).tolist() if task == "regression" else [lists[c] for c in classes]
+    rhgnn.write(path, rhgnn.Dataset(hg, features=x if task == "regression" else None))
+    lines = (f"{v},{label}\n" for v, label in enumerate(labels))
+    path.with_suffix(".csv").write_text("".join(["vertex,label\n", *lines]))
+    return path, "--labels", path.with_suffix(".csv")
+
+
+class Own(nn.Module):
+    def __init__(self, width, outputs):
+        super().__init__()
+        self.conv, self.head = rhgnn.nn.HGNNConv(width, 8), nn.Linear(8, outputs)
+
+    def forward(self, x, hg):
+        h = self.conv(x, hg)
+        return self.head(h + hg.v2v(h, "max"))
+
+
+def train_own(path, task):
+    """The losses and the whole weights that `rhgnn.train` gives for a module of the user's."""
+    result = rhgnn.train(path, Own, labels=path.with_suffix(".csv"), task=task, epochs=3)
+    return result.runs[0]["losses"], dict(result.model.state_dict())

@@ -27,7 +27,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, help="a hypergraph in any format")
     add("folder", type=Path, help="new, empty, or holding shards to replace")
-    add_settings(parser, ["seed", "self_loops", "standardize", "order"])
+    add_settings(parser, ["task", "label_separator", "seed", "self_loops", "standardize", "order"])
     reading.add_options(parser)
 
 
@@ -40,8 +40,10 @@ def run(options: argparse.Namespace) -> None:
     for path in with_companions(inputs_of(options)):
         if path.resolve().is_relative_to(options.folder.resolve()):
             raise UsageError(f"new shards in {options.folder} would overwrite the input {path}")
+    if options.task == "hyperedge":
+        raise UsageError("--task hyperedge does not work on a grid")
     source = reading.source_of(options)
-    data, order = source.read(), options.order or "partition"
+    data, order = source.read(options.task or "classification"), options.order or "partition"
     hg, num_e = data.hypergraph, data.hypergraph.num_e
     if data.labels is None:
         if options.standardize:
@@ -57,9 +59,12 @@ def run(options: argparse.Namespace) -> None:
         # The ranks scale their own columns, since a resumed run keeps its first scales.
         features = filled(problem.features, run.scaling, problem.data.missing_features)
         values: dict[str, Any] = {name: parts == part for part, name in enumerate(SPLITS, TRAIN)}
-        values = {"labels": problem.labels, **values, "keys": roster.keys, "marks": roster.marks}
+        labels = roster.labels.astype("int64")  # In a task without classes, the targets' hashes.
+        values = {"labels": labels, **values, "keys": roster.keys, "marks": roster.marks}
         notes = {name: getattr(run, name) for name in NOTES}
-        notes["self_loops"] = run.settings["self_loops"]
+        notes.update(self_loops=run.settings["self_loops"], task=settings.task)
+        if settings.task != "classification":
+            values["targets"] = problem.targets
         write_shards(options.folder, hg, features, values, order=order, notes=notes)
     added = " (with self-loops)" if hg.num_e > num_e else ""
     size = sum(path.stat().st_size for path in options.folder.iterdir())

@@ -49,18 +49,23 @@ def scale(rate: float) -> float:
 
 def is_kept(seed: Seed, rows: Tensor, first_column: int, width: int, rate: float) -> Tensor:
     """Whether each column of each of these rows survives."""
-    if rate >= 1:
-        return rows.new_zeros(len(rows), width, dtype=torch.bool)
+    columns = torch.arange(
+        first_column, first_column + width, dtype=torch.int32, device=rows.device
+    )
+    return is_kept_at(seed, rows, columns, rate)
+
+
+def is_kept_at(seed: Seed, rows: Tensor, columns: Tensor, rate: float) -> Tensor:
+    """The same for any int32 columns."""
     z = (rows + 1) * _signed(0x9E3779B97F4A7C15, 64) + seed
     z = (z ^ _shifted(z, 30)) * _signed(0xBF58476D1CE4E5B9, 64)
     z = (z ^ _shifted(z, 27)) * _signed(0x94D049BB133111EB, 64)
     z = (z ^ _shifted(z, 31)).unsqueeze(1)
     start, salt = (z << 32 >> 32).int(), (z >> 32).int()
-    columns = torch.arange(first_column, first_column + width, dtype=torch.int32, device=z.device)
     h = start + columns * _signed(0x9E3779B9, 32)
     h = (h ^ _shifted(h, 16)) * 0x7FEB352D
     h = (h ^ _shifted(h, 15) ^ salt) * _signed(0x846CA68B, 32)
-    return _shifted(h, 1) >= int(rate * 2**31)
+    return _shifted(h, 1) > int(rate * 2**31) - 1
 
 
 def _bits(device: torch.device) -> Tensor:

@@ -1,0 +1,90 @@
+"""A tensor whose rows are spread over the ranks, and which refuses any call that has no rule."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from .._core.sharded import Sharded
+from .._native.torch_internals import in_function, without_torch_function, wrapper
+from ._layout import Layout
+from ._whole import sum_shares
+
+# By the name of the call. A rule takes the function that was called, and then its arguments.
+RULES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(names: str) -> Callable[[Any], Any]:
+    return lambda function: RULES.update(dict.fromkeys(names.split(), function)) or function
+
+
+def require(condition: object, cause: str = "it would mix the rows of different ranks") -> None:
+    if not condition:
+        raise NotImplementedError(cause)  # Torch's operators would swallow a TypeError.
+
+
+class Rows(Sharded):
+    """It has the whole tensor's shape, and ``local`` has this rank's part along ``axis``.
+
+    Autograd sees only the local tensors. A plain tensor beside it is whole and equal on all ranks.
+    """
+
+    def __new__(cls, local: Tensor, rows: Layout, axis: int = 0) -> "Rows":
+        shape = list(local.shape)
+        shape[axis] = rows.total
+        return wrapper(cls, shape, local)
+
+    def __init__(self, local: Tensor, rows: Layout, axis: int = 0) -> None:
+        self.local, self.rows, self.axis = local, rows, axis % local.dim()
+
+    @classmethod
+    def __torch_function__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = (
+            (func.__self__ if func.__name__ == "__get__" else func).__name__,
+            kwargs or {},
+        )
+        try:
+            require(name in RULES and kwargs.get("out") is None, "it has no rule for them")
+            require(RULES[name] is _described or not in_function(), "it is in an autograd.Function")
+            return RULES[name](func, *args, **kwargs)
+        except NotImplementedError as cause:
+            raise NotImplementedError(f"{name} cannot run on sharded rows, as {cause}") from None
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"Rows(shape={tuple(self.shape)}, local={self.local})"
+
+    def __deepcopy__(self, memo: Any) -> "Rows":
+        return self.like(self.local.detach().clone().requires_grad_(self.requires_grad))
+
+    grad: Any = property(
+        lambda self: None if self.local.grad is None else self.like(self.local.grad),
+        lambda self, grad: setattr(self.local, "grad", part(grad, self.rows, self.axis)),
+    )
+
+    def full_tensor(self) -> Tensor:
+        return self.rows.gather(self.local.movedim(self.axis, 0)).movedim(0, self.axis)
+
+    def like(self, local: Tensor, axis: int | None = None) -> "Rows":
+        axis = self.axis if axis is None else axis
+        return self if local is self.local else Rows(local, self.rows, axis)
+
+
+def part(x: Any, rows: Layout, axis: int | None = 0) -> Any:
+    """What of an operand goes with this rank's rows, which lie along its ``axis`` if it has one."""
+    if isinstance(x, Rows):
+        require(axis is not None and x.axis == axis % x.dim() and x.rows.total == rows.total)
+        if x.rows is rows:
+            return x.local
+        return x.rows.take(x.local.movedim(x.axis, 0), rows.ids).movedim(0, x.axis)
+    x = x if x is None else sum_shares(x, rows.world)
+    if x is None or axis is None or x.shape[axis] == 1 != rows.total:
+        return x
+    require(x.shape[axis] == rows.total, f"{rows.total} rows meet the shape {tuple(x.shape)}")
+    return x.index_select(axis, rows.ids.to(x.device))
+
+
+@rule("shape size dim ndim numel __len__ dtype device is_cpu is_cuda is_meta is_floating_point")
+@rule("is_complex is_nested element_size")
+def _described(func: Any, *args: Any, **kwargs: Any) -> Any:
+    with without_torch_function():
+        return func(*args, **kwargs)

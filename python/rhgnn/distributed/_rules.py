@@ -1,0 +1,188 @@
+"""The calls of torch's that run on sharded rows."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.epilogue import activated
+from .._native.torch_internals import leaves, map_leaves, pointwise_names
+from .._ops.activate import draw_seed
+from ._columns import product
+from ._epilogue import batch_norm
+from ._rows import Rows, part, require, rule
+
+# Torch draws a mask in one piece. No rank is asked to hold one of more elements than this.
+_LARGEST_MASK = 1 << 26
+_BY_IDS = "only one tensor of ids can pick some of them"
+
+
+def _broadcast(x: Rows, func: Any, args: Any, kwargs: Any) -> Any:
+    """The call on this rank's part of each operand, with their last dimensions aligned."""
+    back = x.axis - x.dim()
+    args, kwargs = map_leaves(
+        Tensor, lambda t: part(t, x.rows, back if t.dim() >= -back else None), (args, kwargs)
+    )
+    return func(*args, **kwargs)
+
+
+@rule(" ".join(pointwise_names()))
+@rule("""where masked_fill masked_fill_ zero_ fill_ copy_ clone detach data contiguous cpu to_dense
+float double long int bool requires_grad_ zeros_like ones_like empty_like full_like conj relu6 elu
+elu_ leaky_relu leaky_relu_ selu celu gelu silu mish softplus hardtanh hardswish log_sigmoid""")
+def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Tensor:
+    name, x = func.__name__, next(t for t in leaves((args, kwargs)) if isinstance(t, Rows))
+    edits = name.startswith("__i") if name.endswith("__") else name.endswith("_")
+    require(not edits or x is args[0], "it writes into a whole tensor")
+    require(name != "where" or len(args) > 1)
+    return x.like(_broadcast(x, func, args, kwargs), x.axis - x.dim())
+
+
+@rule("to type_as new_zeros new_ones new_full new_tensor layout is_sparse requires_grad is_leaf")
+@rule("grad_fn retains_grad")
+def _local(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    y = func(*map_leaves(Rows, lambda t: t.local, (x, *args)), **kwargs)
+    return x.like(y) if isinstance(x, Rows) and func.__name__ in ("to", "type_as") else y
+
+
+@rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as")
+def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
+    outlines = map_leaves(Rows, lambda t: torch.empty(t.shape, device="meta"), (x, *args))
+    shape, expands = list((whole := func(*outlines, **kwargs)).shape), "expand" in func.__name__
+    if not isinstance(x, Rows):
+        return whole
+    before, last = math.prod(x.shape[: x.axis]), x.axis + len(shape) - x.dim()
+    axes = [last] if expands else [i for i in range(len(shape)) if math.prod(shape[:i]) == before]
+    axes = [i for i in axes if shape[i] == x.rows.total]
+    require(axes and torch.dtype not in map(type, args))
+    shape[axes[0]] = len(x.rows.ids)
+    return x.like(x.local.expand(shape) if expands else x.local.reshape(shape), axes[0])
+
+
+@rule("t T transpose permute chunk split unbind __getitem__")
+def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """The rows are wherever the one stride that is not zero ends up."""
+    if func.__name__ == "__getitem__":
+        if isinstance(args[0], Tensor):
+            return _looked_up(x, args[0])
+        is_view = all(k is None or k is ... or type(k) in (int, slice) for k in leaves(args))
+        require(is_view and list not in map(type, leaves(args, lambda k: type(k) is list)), _BY_IDS)
+    strides = [2 * (axis == x.axis) for axis in range(x.dim())]
+    whole = leaves(func(torch.empty_strided(x.shape, strides, device="meta"), *args, **kwargs))[0]
+    dims = list(zip(whole.shape, whole.stride(), strict=True))
+    require((x.rows.total, 2) in dims, _BY_IDS)
+    axis = dims.index((x.rows.total, 2))
+    return map_leaves(Tensor, lambda y: x.like(y, axis), func(x.local, *args, **kwargs))
+
+
+def _looked_up(table: Tensor, ids: Tensor) -> Rows:
+    """``table[ids]``. Each row goes only to the rank that holds that row of the result."""
+    is_ids = ids.dim() and ids.dtype in (torch.int32, torch.int64)
+    require(is_ids and not getattr(table, "axis", 0), _BY_IDS)
+    if not isinstance(ids, Rows):
+        assert isinstance(table, Rows)
+        rows = table.rows if len(ids) == len(table) else table.rows.even(len(ids))
+        ids = Rows(part(ids, rows), rows)
+    if isinstance(table, Rows):
+        return ids.like(table.rows.take(table.local, ids.local))
+    return ids.like(part(table, ids.rows, None)[ids.local])
+
+
+@rule("embedding")
+def _embedded(func: Any, ids: Tensor, weight: Tensor, padding_idx: Any, **options: Any) -> Tensor:
+    is_plain = padding_idx is None and not (options["max_norm"] or options["scale_grad_by_freq"])
+    require(is_plain, "it has a padding_idx, a max_norm or scale_grad_by_freq")
+    return _looked_up(weight, ids)
+
+
+@rule("""sum mean var std amax amin max min argmax logsumexp any all norm linalg_vector_norm softmax
+log_softmax cumsum normalize cat concat stack""")
+def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """A call along some dimensions. Only a sum or a mean may include the rows."""
+    name, x = func.__name__, next(t for t in leaves((args, kwargs)) if isinstance(t, Rows))
+    place, stacks, usual = 1 + name.endswith("norm"), name == "stack", {"stack": 0}.get(name)
+    dim = args[place] if len(args) > place else kwargs.get("dim", kwargs.get("axis", usual))
+    if isinstance(dim, Tensor) and name in ("max", "min"):
+        return _pointwise(func, *args, **kwargs)
+    dims = [int(d) % (x.dim() + stacks) for d in leaves(dim) if not isinstance(d, bool | None)]
+    dims = dims or list(range(x.dim()))
+    if stacks or x.axis not in dims:
+        y = _broadcast(x, func, args, kwargs)
+        shift = dims[0] <= x.axis if stacks else -sum(d < x.axis for d in dims)
+        return map_leaves(Tensor, lambda y: x.like(y, x.axis + shift * (y.dim() != x.dim())), y)
+    if name == "mean":
+        return torch.sum(*args, **kwargs) / math.prod(x.shape[d] for d in dims)
+    if name == "sum":
+        return x.rows.summed(_broadcast(x, func, args, kwargs))
+    # Clipping asks for this norm of a sharded parameter's gradient.
+    require(name == "linalg_vector_norm" and args[1:] == (2,) and not any(kwargs.values()))
+    return x.square().sum().sqrt()
+
+
+def _contracted(call: Any, operands: Any, inputs: list[str], output: str) -> Tensor:
+    """A product whose dimensions have letters, as in einsum."""
+    pairs = list(zip(operands, inputs, strict=True))
+    x, row = next((t, letters[t.axis]) for t, letters in pairs if isinstance(t, Rows))
+    require(row in output and all(letters.count(row) < 2 for letters in inputs))
+    y = call(*(part(t, x.rows, s.index(row) if row in s else None) for t, s in pairs))
+    return x.like(y, output.index(row))
+
+
+@rule("matmul __matmul__ mm bmm")
+def _matmul(func: Any, a: Tensor, b: Tensor) -> Tensor:
+    first, second = "abcdefghik"[-a.dim() :], "abcdefghkj"[-b.dim() :] if b.dim() > 1 else "k"
+    return _contracted(func, (a, b), [first, second], "".join(sorted({*first, *second} - {"k"})))
+
+
+@rule("einsum")
+def _einsum(func: Any, equation: str, *operands: Any) -> Tensor:
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    require(arrow and "." not in equation, "its equation does not name every dimension")
+    return _contracted(lambda *parts: func(equation, *parts), operands, inputs.split(","), output)
+
+
+@rule("linear")
+def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not isinstance(x, Rows) or (x.dim(), x.axis, weight.dim()) != (2, 0, 2):
+        y = x @ weight.t()
+    elif isinstance(weight, Rows) and x.layout != torch.strided:  # it has a column for each vertex
+        entries = x.local.to_sparse().coalesce()
+        (rows, columns), values = entries.indices(), entries.values().unsqueeze(1)
+        terms = values * weight.rows.take(part(weight, weight.rows, 1).t(), columns)
+        y = x.like(terms.new_zeros(len(entries), len(weight)).index_add_(0, rows, terms))
+    else:
+        y = x.like(product(x.local, part(weight, x.rows, None)))
+    return y if bias is None else y.add_(bias)
+
+
+@rule("layer_norm rms_norm group_norm prelu batch_norm")
+def _by_sample(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
+    spanned = len(args[0]) if isinstance(args[0], list | tuple) else 0
+    require(isinstance(x, Rows) and not x.axis and spanned < x.dim())
+    if func.__name__ == "batch_norm":
+        require(x.dim() == 2, "they are not a matrix")
+        return batch_norm(x, lambda x: x.sum(0), len(x), *args, **kwargs)
+    args, kwargs = map_leaves(Tensor, lambda t: part(t, x.rows, None), (args, kwargs))
+    return x.like(func(x.local, *args, **kwargs))
+
+
+@rule("dropout")
+def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool = False) -> Tensor:
+    if not training or p == 0:
+        return x
+    if x.layout != torch.strided:
+        y = x.local.to_sparse().coalesce().clone()
+        func(Rows(y.values(), x.rows.entries(y.indices()[0])), p, True, True)
+        return x.like(y)
+    if x.numel() <= _LARGEST_MASK or x.axis:
+        mask = func(x.local.new_ones(x.shape), p, True, *[True] * inplace)
+    else:
+        ones = x.local.new_ones(len(x.local), x.numel() // len(x))
+        mask = x.like(activated(ones, False, p, draw_seed(p), x.rows.ids).view_as(x.local))
+    return x.mul_(mask) if inplace else x * mask
+
+
+@rule("rand_like randn_like")
+def _drawn(func: Any, x: Rows, **kwargs: Any) -> Tensor:
+    return x.like(part(func(x.local.new_empty(x.shape), **kwargs), x.rows, x.axis))
