@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from .. import models
 from .._native import streams, torch_internals
+from .._native.torch_internals import is_torchs_layer
 from . import extension, hypergraphs, methods, patches, profile
 from .calls import leaves
 from .dropout import scope, scoped
@@ -93,7 +94,7 @@ _sees_compiled_code = False
 def mark(model: nn.Module, swapped: list[nn.Module], dropout: bool, replay: bool) -> None:
     """Marks the model, and each part that may be called by itself and has something to gain."""
     for module in model.modules():
-        if module is model or not _is_torchs_layer(module) or isinstance(module, nn.Dropout):
+        if module is model or not is_torchs_layer(module) or isinstance(module, nn.Dropout):
             vars(module)[_MARK] = Accelerated(dropout, _is_swapped(module), replay)
             _reach(module)
     _mark_swapped(swapped, dropout, replay)
@@ -117,11 +118,6 @@ def accelerate_all(settings: Accelerated | None) -> None:
 
 def _is_swapped(module: nn.Module) -> bool:
     return getattr(vars(module).get(_MARK), "is_swapped", False)
-
-
-def _is_torchs_layer(module: nn.Module) -> bool:
-    kind = type(module)
-    return kind.__module__.startswith("torch.") and not torch_internals.has_submodules(module)
 
 
 def _is_ours(module: nn.Module) -> bool:
@@ -155,7 +151,7 @@ def _retire() -> None:
 
 
 def _route(module: nn.Module, method: Method = None) -> Callable[..., Any] | None:
-    if (method_call := _local.method_call) is not None and (method or not _is_torchs_layer(module)):
+    if (method_call := _local.method_call) is not None and (method or not is_torchs_layer(module)):
         method_call.before(module, method)
         if _everything and method is None and None not in _histories.get(id(module), ()):
             _meet(module, module.__dict__.get(_MARK) or _everything, None)
@@ -169,10 +165,10 @@ def _route(module: nn.Module, method: Method = None) -> Callable[..., Any] | Non
         is_special = settings is not None and settings.is_swapped
         if not is_special and session is not None:
             is_special = (
-                profile.active or not _is_torchs_layer(module) or torch_internals.has_hooks(module)
+                profile.active or not is_torchs_layer(module) or torch_internals.has_hooks(module)
             )
         return functools.partial(_call_inner, module, None) if is_special else None
-    if settings is None or (settings is _everything and _is_torchs_layer(module)):
+    if settings is None or (settings is _everything and is_torchs_layer(module)):
         return None
     return functools.partial(_call_timed if profile.active else _call, module, method, settings)
 
@@ -350,7 +346,7 @@ def _watch(
     is_decided = turn.gains is not None and (
         turn.gains or not method or method.__name__ == "forward"
     )
-    if is_decided and _take_warning(module, settings) and not turn.gains:
+    if is_decided and not turn.is_replayed and _take_warning(module, settings) and not turn.gains:
         warnings.warn(
             f"rhgnn found nothing to accelerate in {type(module).__name__}, which runs as "
             "before. `rhgnn.profile()` or `rhgnn run --profile` says what stayed in torch.",

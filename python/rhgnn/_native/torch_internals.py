@@ -330,7 +330,12 @@ def may_be_repeated() -> bool:
 
     Those two must make the same choices, though they differ in grad mode and in time.
     """
-    return in_backward() or has_saved_tensor_hooks() or in_function()
+    state = torch._C
+    return (
+        state._current_graph_task_id() != -1
+        or state._autograd._top_saved_tensors_default_hooks(True) is not None
+        or not (state._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    )
 
 
 # Tensors and modules
@@ -583,6 +588,11 @@ def members(module: nn.Module) -> list[dict[str, Any]] | None:
 
 def has_gradient_hooks(tensor: Tensor) -> bool:
     return bool(tensor._backward_hooks)
+
+
+def is_torchs_layer(module: nn.Module) -> bool:
+    """Whether its class is one of torch's, and it has no parts."""
+    return type(module).__module__.startswith("torch.") and not module._modules
 
 
 def has_submodules(module: nn.Module) -> bool:

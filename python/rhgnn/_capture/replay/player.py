@@ -96,8 +96,8 @@ class Player(Taped):
             else:
                 if len(items) == len(entry.pattern) and len(args) == len(entry.call.args):
                     moment = entry.moment
-                    if entry.shared or entry.is_read or moment.generators or moment.edited or (
-                        self._unchecked and moment.needs_constants
+                    if entry.shared or moment.generators or moment.edited or (
+                        self._unchecked and (entry.is_read or moment.needs_constants)
                     ):  # fmt: skip
                         self._prepare(entry)
                     for action in moment.actions:
