@@ -64,8 +64,9 @@ def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
 def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     """The rows are wherever the one stride that is not zero ends up."""
     if func.__name__ == "__getitem__":
-        if isinstance(args[0], Tensor):
-            return _looked_up(x, args[0])
+        keys = args[0] if type(args[0]) is tuple else args
+        if len(keys) == 1 and isinstance(keys[0], Tensor):
+            return _looked_up(x, keys[0])
         is_view = all(k is None or k is ... or type(k) in (int, slice) for k in leaves(args))
         require(is_view and list not in map(type, leaves(args, lambda k: type(k) is list)), _BY_IDS)
     strides = [2 * (axis == x.axis) for axis in range(x.dim())]
