@@ -389,9 +389,9 @@ def is_view(tensor: Tensor) -> bool:
 
 
 def describe_tensor(tensor: Tensor) -> tuple[Any, ...]:
-    """All that torch knows of a tensor but its contents, and last whether NumPy may share them."""
+    """All but its contents: first whether it needs a gradient, last whether NumPy may share it."""
     keys = torch._C._dispatch_keys(tensor).raw_repr()
-    facts = type(tensor), keys, tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
+    facts = tensor.requires_grad, type(tensor), keys, tensor.shape, tensor.dtype, tensor.device
     if tensor.layout is torch.strided:
         is_shared = tensor.is_cpu and not tensor.untyped_storage().resizable()
         return *facts, tensor.stride(), is_shared

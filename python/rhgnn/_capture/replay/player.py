@@ -17,15 +17,15 @@ from ..._native import torch_internals
 from ..._sparse import cache
 from .. import profile
 from ..calls import mapped
-from ..lazy import Lazy, fill, real
+from ..lazy import Lazy, fill
 from ..rules import DESCRIBING
-from ..session import Habits, Session
+from ..session import Habits
 from . import state
 from .agreement import agree
 from .bound import DivergedError
-from .layers import as_described
 from .tape import MOST_COPIED, Entry, Group, Numbers, Results, Slot, Tape, words
 from .taped import Taped
+from .undo import EDITED, Undo, remake
 
 _ASK, _AUTOCAST, _PASSED = state.ASK, state.AUTOCAST, torch_internals.MODE_CALLS
 _NUMBER = operator.attrgetter("number")
@@ -54,8 +54,7 @@ class Player(Taped):
         self._stretch = stretch = self.tape.stretches[self.index]
         self._entries, stretch.owner.session = stretch.entries, self
         self._tensors, self._table = stretch.tensors.copy(), stretch.program.table.copy()
-        # For each change that a divergence must undo: its entry, its owner, and the earlier state.
-        self._undo: list[tuple[int, Any, Any]] = []
+        self._undo: Undo = []
         self._unchecked: list[Slot] = []
         self._checked: dict[Slot, Tensor] = {}
 
@@ -208,7 +207,7 @@ class Player(Taped):
             self._undo.append((position, generator, state.state_of(generator)))
         for number in () if is_final else moment.edited:
             tensor = self._table[number].data
-            self._undo.append((-1, tensor, tensor.clone()))
+            self._undo.append((EDITED, tensor, tensor.clone()))
 
     def end_stretch(self) -> None:
         if not self._position:
@@ -284,74 +283,5 @@ class Player(Taped):
             torch.cuda.synchronize()  # the program's other stream has not waited for this work
 
     def _make_for_real(self, held: list[Slot]) -> list[Tensor]:
-        """Makes the stretch's calls so far, each in the state that it was first made in."""
-        entries, undo = self._entries[: self._position], self._undo
-        last_use = {
-            s: i
-            for i, e in enumerate(entries)
-            for s in (*_slots(e.answer), *e.pattern)
-            if type(s) is Slot
-        }
-        made = {s: self._tensors[s.place] for s in self._stretch.slots if s.describe}
-        # What the program has since done to its generators, arrays and layers holds afterwards.
-        now = {id(owner): (owner, _state_of(owner)) for place, owner, _ in undo if place >= 0}
-        now |= {id(o): (o, old) for place, o, old in undo if place == len(entries)}
-        for place, owner, old in reversed(undo):
-            if place < 0:
-                _restore(owner, old)
-        try:
-            for position, entry in enumerate(entries):
-                for place, owner, old in undo:
-                    if place == position:
-                        _restore(owner, old)
-                self._make_again(entry, made)
-                for slot in [s for s in made if last_use.get(s) == position and s not in held]:
-                    del made[slot]
-            Session.settle(self)
-        finally:
-            for owner, old in now.values():
-                _restore(owner, old)
-        # Each placeholder takes its value's Python object over, so no other may have that.
-        taken, values = {*map(id, self._tensors)}, [real(made[slot]) for slot in held]
-        for place, value in enumerate(values):
-            if id(value) in taken:
-                with torch.set_grad_enabled(value.requires_grad):
-                    values[place] = value.clone() if value.is_sparse else value[...]
-            taken.add(id(value))
-        return values
-
-    def _make_again(self, entry: Entry, made: dict[Slot, Any]) -> None:
-        def argument(item: Any) -> Any:
-            if type(item) is not Slot:
-                return item.items if type(item) is Numbers else item
-            return as_described(made[item], item.description) if item.is_layer else made[item]
-
-        if (slots := _slots(entry.answer)) or entry.answer is None:
-            with state.under(entry.modes):
-                result = self.perform(entry.func, *mapped(argument, entry.call[1:]))
-            if slots:
-                made.update(
-                    zip(slots, [result] if isinstance(result, Tensor) else result, strict=True)
-                )
-
-
-def _slots(answer: Any) -> Any:
-    return [answer] if type(answer) is Slot else answer.slots if type(answer) is Results else ()
-
-
-def _state_of(owner: Any) -> Any:
-    if isinstance(owner, dict):
-        return owner.copy()
-    return owner.clone() if isinstance(owner, Tensor) else state.state_of(owner)
-
-
-def _restore(owner: Any, old: Any) -> None:
-    """An array that is as it was is left alone, as its memory may be read-only."""
-    if isinstance(owner, dict):
-        for name in owner.keys() - old.keys():
-            del owner[name]
-        owner.update(old)
-    elif not isinstance(owner, Tensor):
-        state.restore(owner, old)
-    elif not owner.is_cpu or not cache.same(words(owner), [*map(Tensor.contiguous, words(old))]):
-        owner.copy_(old)
+        externals = {s: self._tensors[s.place] for s in self._stretch.slots if s.describe}
+        return remake(self, self._entries[: self._position], externals, self._undo, held)

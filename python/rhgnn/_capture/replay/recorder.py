@@ -4,34 +4,28 @@ The program gets placeholders here as it will in a replay, so it makes the same 
 """
 
 import weakref
-import zlib
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..._native import torch_internals
 from .. import writes
-from ..calls import Call, leaves, mapped
+from ..calls import leaves, mapped
 from ..lazy import Lazy, fill, node_of, real
 from ..rules import DESCRIBING, RULES, spellings
 from ..session import WHOLE, Habits, Session, is_plain
-from . import layers, state
+from . import state
 from .folding import fold
+from .patterns import Patterns, placeholder_of
 from .program import Program
 from .tape import (
-    LITERALS,
-    MOST_COPIED,
     Entry,
-    Group,
-    Numbers,
     Placeholder,
     Results,
     Slot,
     Stretch,
     Tape,
-    words,
 )
 from .taped import Taped
 from .trace import CHANGING_STRUCTURE, Step, Tracer, Value
@@ -45,22 +39,10 @@ _READS = frozenset(spellings(
     "__int__", "__float__", "__bool__", "__index__",
 ))  # fmt: skip
 _VIEWING = frozenset(getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "data"))
-# They copy an array. Others may return its very memory.
-_TAKING_ARRAYS = frozenset(spellings("__getitem__", "__setitem__", "tensor", "new_tensor"))
 _HANDING_OUT = writes.EXPOSING | {
-    "backward",
-    "grad",
-    "register_hook",
-    "retain_grad",
-    "__set__",
-    "requires_grad_",
-    "detach_",
-}
-_LONG_LIST, _MOST_CALLS = 16, 1 << 13
-
-
-class _UnrecordableError(Exception):
-    pass
+    "backward", "grad", "register_hook", "retain_grad", "__set__", "requires_grad_", "detach_",
+}  # fmt: skip
+_MOST_CALLS = 1 << 13
 
 
 class Recorder(Taped):
@@ -91,11 +73,10 @@ class Recorder(Taped):
         super().report(operation, reason)
 
     def _begin(self) -> None:
-        self._trace, self._entries, self._slots = Tracer(self.probes), list[Entry](), list[Slot]()
-        self._externals: dict[int, tuple[Any, Slot]] = {}  # by their ids
+        self._trace, self._entries = Tracer(self.probes), list[Entry]()
+        varying = {place for index, place in self.varying if index == len(self.tape.stretches)}
+        self._patterns = Patterns(self._trace, varying)
         self._placeholders: dict[int, weakref.ref[Tensor]] = {}  # by the ids of what they hide
-        self._values: dict[Slot, Value] = {}
-        self._digests: dict[Slot, list[int]] = {}
         self._notes = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -131,77 +112,7 @@ class Recorder(Taped):
                 return None
         elif writes.is_custom(func) and func not in RULES:
             return None
-        count, pattern = len(self._slots), list[Any]()
-        try:
-            flat = [*args, *kwargs, *kwargs.values()]
-            for item in flat:
-                pattern.append(wanted := self._wanted(func, item))
-                if type(wanted) is Group:
-                    flat += (item.start, item.stop, item.step) if type(item) is slice else item
-        except _UnrecordableError:
-            self._forget_slots(count)
-            return None
-        by_id = {id(item): wanted for item, wanted in zip(flat, pattern, strict=True)}
-        return Entry(func, modes, pattern, Call(func, *_template((args, kwargs), by_id)))
-
-    def _wanted(self, func: Any, item: Any) -> Any:
-        kind = type(item)
-        if isinstance(item, LITERALS) or (
-            func in WHOLE and callable(item) and not layers.is_describable(item)
-        ):
-            return item
-        if kind is np.ndarray and func in _TAKING_ARRAYS and item.dtype != object:
-            return Numbers(item)
-        if kind is list and len(item) > _LONG_LIST and {*map(type, item)} <= {int, bool}:
-            return Numbers(item)
-        if kind in (tuple, list):
-            return Group(kind, len(item))
-        if kind is slice and all(
-            isinstance(i, LITERALS) for i in (item.start, item.stop, item.step)
-        ):
-            return Group(slice, 3)
-        if (placeholder := _placeholder(item)) is not None and placeholder.owner() is self:
-            return placeholder.slot
-        return self._external(func, item)
-
-    def _external(self, func: Any, item: Any) -> Slot:
-        if id(item) in self._externals:
-            slot = self._externals[id(item)][1]
-            if slot.is_layer and not self._is_unchanged(slot):
-                raise _UnrecordableError
-            return slot
-        slot = Slot(len(self._slots))
-        if (
-            isinstance(item, Tensor)
-            and type(item) is not Lazy
-            and is_plain(item)
-            and not item.is_complex()
-        ):
-            slot.describe, parts = torch_internals.describe_tensor, list[Tensor]()
-            slot.description = slot.describe(item)
-            value = self._trace.external(
-                item, (len(self.tape.stretches), slot.place) in self.varying
-            )
-            slot.number, self._values[slot] = value.number, value
-            if slot.description[-1] and value.nbytes > MOST_COPIED:
-                self._digests[slot] = _digest(item)
-        elif func in WHOLE and (description := layers.describe(item)) is not None:
-            slot.describe, (slot.description, parts, _) = layers.describe, description
-            slot.is_layer = True
-        else:
-            raise _UnrecordableError
-        self._slots.append(slot)
-        self._externals[id(item)] = item, slot
-        slot.parts = [self._external(func, part) for part in parts]
-        return slot
-
-    def _forget_slots(self, count: int) -> None:
-        """Drops the externals that only a call which stays off the tape has named."""
-        for slot in self._slots[count:]:
-            if value := self._values.pop(slot, None):
-                value.is_varying = True
-        del self._slots[count:]
-        self._externals = {k: v for k, v in self._externals.items() if v[1].place < count}
+        return self._patterns.entry(func, modes, args, kwargs)
 
     def _record(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         trace, func = self._trace, entry.func
@@ -220,26 +131,21 @@ class Recorder(Taped):
             step.is_own = True
         # A size that comes from contents is answered from the tape too.
         entry.is_read = any(s.is_dynamic or (s.is_own and s.sizes) for s in trace.steps[first:])
-        is_reshaped = (
-            any(
-                old[:5] + old[6:] != new[:5] + new[6:]
-                or (old[5] != new[5] and not (own and own[0].written))
-                for old, new in zip(
-                    before, map(torch_internals.describe_tensor, tensors), strict=True
-                )
-            )
-            and trace.steps[first:] == own
-        )
+        after = [*map(torch_internals.describe_tensor, tensors)]
+        # A call such as `t_` changes what a tensor is. An edit may only make it need a gradient.
+        is_reshaped = before != after and trace.steps[first:] == own
+        if is_reshaped and own and own[0].written:
+            is_reshaped = [facts[1:] for facts in before] != [facts[1:] for facts in after]
         if is_reshaped or not self._can_answer(entry, result, own[0] if own else None):
             return self._leave_off_tape(entry, result, own)
         if any(_edits_history(step) for step in trace.steps[first:]):
             trace.refuse("it edits an input that has a gradient")
         for slot in (slot for slot in entry.pattern if type(slot) is Slot):
-            if slot.is_layer and not self._is_unchanged(slot):
+            if slot.is_layer and not self._patterns.is_unchanged(slot):
                 trace.is_steady = False  # a layer has filled a cache of its own
         used = {memory for t in tensors if (v := trace.known(t)) for memory in v.memories}
         entry.shared = [
-            slot for slot, value in self._values.items()
+            slot for slot, value in self._patterns.values.items()
             if slot.description[-1] and not used.isdisjoint(value.memories)
         ]  # fmt: skip
         self._entries.append(entry)
@@ -254,24 +160,10 @@ class Recorder(Taped):
             entry.answer = mapped(lambda item: item, [result])[0]
         return result
 
-    def _is_unchanged(self, slot: Slot) -> bool:
-        item = next(item for item, each in self._externals.values() if each is slot)
-        facts, parts, _ = layers.describe(item) or (None, (), ())
-        found = [self._externals.get(id(part), (None, None))[1] for part in parts]
-        return facts == slot.description and found == slot.parts
-
-    def _is_edited_unseen(self) -> bool:
-        """Whether the stretch's calls could not be made again, as what they read has changed."""
-        used = ((item, slot) for item, slot in self._externals.values() if slot in self._digests)
-        return any(self._digests[slot] != _digest(item) for item, slot in used)
-
     def _can_answer(self, entry: Entry, result: Any, own: Step | None) -> bool:
         """Whether a replay could give this result without making the call."""
-        items = (
-            result
-            if type(result) in (tuple, list) or torch_internals.is_struct(result)
-            else [result]
-        )
+        is_sequence = type(result) in (tuple, list) or torch_internals.is_struct(result)
+        items = result if is_sequence else [result]
         if own is not None and (own.is_custom or _edits_history(own)):
             return False
         if any(isinstance(item, Tensor) for item in items):
@@ -300,10 +192,10 @@ class Recorder(Taped):
         mine = {slot for entry in self._entries for slot in entry.pattern if type(slot) is Slot}
         mine |= {part for slot in mine for part in slot.parts}
         used = {value for step in trace.steps for value in step.inputs}
-        new = [s for s in self._slots if s.describe and s not in mine]
-        if any(self._values.get(slot) in used for slot in new):
+        new = [s for s in self._patterns.slots if s.describe and s not in mine]
+        if any(self._patterns.values.get(slot) in used for slot in new):
             trace.refuse("one of its calls cannot be replayed")
-        self._forget_slots(min((slot.place for slot in new), default=len(self._slots)))
+        self._patterns.forget(min((slot.place for slot in new), default=len(self._patterns.slots)))
         by_id = {id(p.hidden): t for t, p in self._alive()}
         result = mapped(lambda item: by_id.get(id(item), item), [result])[0]
         self.end_stretch(is_needless=True)
@@ -313,14 +205,11 @@ class Recorder(Taped):
     def _handed_out(self, tensor: Tensor | None) -> tuple[Slot | None, Tensor | None]:
         if tensor is None:
             return None, None
-        if id(tensor) in self._externals:
-            return self._externals[id(tensor)][1], tensor
+        if (slot := self._patterns.by_id.get(id(tensor))) is not None:
+            return slot, tensor
         known: Any = self._placeholders.get(id(tensor), lambda: None)()
         if known is None or known._rhgnn_node.hidden is not tensor:
-            like = node_of(tensor) if type(tensor) is Lazy else tensor
-            self._slots.append(
-                slot := Slot(len(self._slots), like=(like.shape, like.dtype, like.device))
-            )
+            slot = self._patterns.result(node_of(tensor) if type(tensor) is Lazy else tensor)
             placeholder = Placeholder(slot, weakref.ref(self))
             known, placeholder.hidden = placeholder.tensor(), tensor
             self._placeholders[id(tensor)] = weakref.ref(known)
@@ -357,14 +246,13 @@ class Recorder(Taped):
         self._begin()
 
     def _keep(self, outputs: list[Value]) -> None:
-        trace, index = self._trace, len(self.tape.stretches)
-        if self._is_edited_unseen():
+        trace, patterns, index = self._trace, self._patterns, len(self.tape.stretches)
+        values = patterns.values
+        if patterns.has_edited_array():
             trace.refuse("it edits a large array after using it")
         folded = fold(trace, outputs)
         # An external that the stretch edits is no constant, as the next attempt will know.
-        unsure = {
-            (index, s.place) for s, v in self._values.items() if v in trace.read and v.varies()
-        }
+        unsure = {(index, s.place) for s, v in values.items() if v in trace.read and v.varies()}
         if trace.problem is CHANGING_STRUCTURE and not unsure <= self.varying:
             self.varying |= unsure
             self.has_learned = True
@@ -373,15 +261,13 @@ class Recorder(Taped):
         program = Program(trace, folded, outputs, len(self._entries))
         for entry, moment in zip(self._entries, program.moments, strict=False):
             entry.moment = moment
-        items: list[Any] = [None] * len(self._slots)
-        for item, slot in self._externals.values():
-            items[slot.place] = item
-            if self._values.get(slot) in program.compared:
-                self.tape.nbytes += slot.keep_copy(item)
-        stretch = Stretch(self._before, self._entries, self._slots, program)
-        if any(slot.description[-1] or not self._values[slot].is_dense for slot in stretch.edited):
+        for slot, value in values.items():
+            if value in program.compared:
+                self.tape.nbytes += slot.keep_copy(patterns.externals[slot])
+        stretch = Stretch(self._before, self._entries, patterns.slots, program)
+        if any(slot.description[-1] or not values[slot].is_dense for slot in stretch.edited):
             return trace.refuse("it edits a sparse tensor, or memory that NumPy shares")
-        stretch.sharing = stretch.shares(items)
+        stretch.sharing = stretch.shares([*map(patterns.externals.get, patterns.slots)])
         self.tape.stretches.append(stretch)
         self.tape.nbytes += program.nbytes + sum(
             part.nbytes for part in program.segments if not part.problem
@@ -389,25 +275,15 @@ class Recorder(Taped):
         self._before = []
 
 
-def _placeholder(item: Any) -> Placeholder | None:
-    node = vars(item).get("_rhgnn_node") if type(item) is Lazy else None
-    return node if type(node) is Placeholder else None
-
-
 def _devices(items: list[Any]) -> list[torch.device]:
     """Asking a lazy tensor itself would make it real."""
-    tensors = ((item, _placeholder(item)) for item in items if isinstance(item, Tensor))
+    tensors = ((item, placeholder_of(item)) for item in items if isinstance(item, Tensor))
     return [tensor.device if other is None else other.slot.like[2] for tensor, other in tensors]
 
 
 def _hidden(item: Any) -> Any:
-    placeholder = _placeholder(item)
+    placeholder = placeholder_of(item)
     return item if placeholder is None else placeholder.hidden
-
-
-def _digest(tensor: Tensor) -> list[int]:
-    arrays = (array.detach().reshape(-1).contiguous().view(torch.uint8) for array in words(tensor))
-    return [zlib.crc32(array.numpy()) for array in arrays]  # type: ignore[arg-type]
 
 
 def _is_usual(item: Any) -> bool:
@@ -420,13 +296,3 @@ def _edits_history(step: Step) -> bool:
         value.history[0] and any(memory.is_external for memory in value.memories)
         for value in step.written
     )
-
-
-def _template(tree: Any, by_id: dict[int, Any]) -> Any:
-    """The arguments with Slots, and with no list that the program can edit."""
-    wanted = by_id.get(id(tree))
-    if type(wanted) is Numbers or type(wanted) is Slot:
-        return wanted
-    if type(tree) is dict:
-        return {name: _template(item, by_id) for name, item in tree.items()}
-    return type(tree)(_template(i, by_id) for i in tree) if type(tree) in (tuple, list) else tree
