@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .torch_internals import cuda_stream
+from .torch_internals import cuda_capture_probe, cuda_stream, current_cuda_stream
 
 # Torch keeps pinned memory for good, so a larger upload goes through the driver's own buffers.
 _MOST_PINNED = 64 << 20
@@ -25,8 +25,15 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
+def probes(device: torch.device) -> tuple[Callable[[], int], Callable[[], bool]]:
+    """``current`` and ``is_capturing`` for one device. On a GPU, neither runs any Python."""
+    if device.type == "cuda":
+        return current_cuda_stream(device.index), cuda_capture_probe()
+    return lambda: current(device), lambda: is_capturing(device)
+
+
 def is_capturing_anywhere() -> bool:
-    """The same, for a caller that has no tensor. It does not start CUDA."""
+    """``is_capturing``, for a caller that has no tensor. It does not start CUDA."""
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 

@@ -316,6 +316,12 @@ def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
+def is_checkpointed() -> bool:
+    """Whether what is saved now will be dropped, and saved again by a second forward pass."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks is not None and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint"
+
+
 @contextlib.contextmanager
 def without_tracing() -> Iterator[None]:
     """Computes real tensors during an export, which then takes them as constants."""
@@ -649,9 +655,14 @@ def cuda_stream(device: torch.device) -> int:
     return torch._C._cuda_getCurrentRawStream(device.index)
 
 
-def current_cuda_stream() -> Callable[[], int]:
-    """What gives the same for the current device, with no call of Python's."""
-    return functools.partial(torch._C._cuda_getCurrentRawStream, -1)
+def current_cuda_stream(index: int = -1) -> Callable[[], int]:
+    """What gives the same with no call of Python's, by default for the current device."""
+    return functools.partial(torch._C._cuda_getCurrentRawStream, index)
+
+
+def cuda_capture_probe() -> Callable[[], bool]:
+    """``torch.cuda.is_current_stream_capturing``, with no call of Python's."""
+    return torch._C._cuda_isCurrentStreamCapturing
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:

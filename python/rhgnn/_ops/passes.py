@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import buffers, streams
+from .._native import buffers
 from .._native.abi import Demand, Known, LayerCall, LayerSpec, PassSpec, Workspace
 from .._native.buffers import NOTHING
 from .._native.graph import Graph
@@ -166,7 +166,7 @@ class DevicePass(Pass):
 
     def _start(self, like: Tensor) -> tuple[LayerCall, Tensor, bool]:
         """A call on the current stream, its scratch, and whether a CUDA graph is capturing it."""
-        stream, is_capturing = streams.current(self.device), streams.is_capturing(self.device)
+        stream, is_capturing = self.kernels.stream(), self.kernels.is_capturing()
         if is_capturing or stream not in self.streams:
             for memory in self.memory:
                 memory.ready()
@@ -223,7 +223,7 @@ class DevicePass(Pass):
         self.owner.call("run_pass", self.value, byref(call))
         del gated  # what follows on this stream may have its memory
         if wanted[1] and features is not None:
-            weight_grad = self.kernels.features_weight_grad(features, product)
+            weight_grad = self.kernels.times(features, False, product).t().contiguous()
         elif wanted[1]:
             # A product with `out` keeps its precision, even if backward was called under autocast.
             weight_grad = torch.mm(product.t(), multiplied, out=grad.new_empty(weight.shape))

@@ -56,6 +56,8 @@ class CacheEntry:
         self.key, self.value, self.nbytes, self.copies = key, value, nbytes, copies
         self.used = next(_clock)
         self.on_device = [streams.Kept(copy) for copy in copies if not copy.is_cpu]
+        # What a back end has prepared from it, which must go with it.
+        self.prepared: Any = None
         # The notes that hold it, so that it can be taken out of them.
         self.holders: set[weakref.ref[_Notes]] = set()
 

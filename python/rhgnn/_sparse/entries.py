@@ -31,6 +31,7 @@ class Entries(NamedTuple):
 
     pairs: Incidences
     values: Tensor
+    entry: cache.CacheEntry
     # The private copy of a dense matrix, if the caller has yet to compare the two on the device.
     unchecked: Tensor | None = None
 
@@ -88,11 +89,16 @@ def entries_of(x: Tensor) -> Entries | None:
     return found and found._replace(pairs=found.pairs.t())
 
 
+def arrays_of(x: Tensor) -> tuple[Tensor, ...]:
+    """A sparse matrix's two arrays of indices and its values, as they are stored."""
+    if x.layout != torch.sparse_coo:
+        return x.crow_indices(), x.col_indices(), x.values()
+    ids, values = coo_entries(x)
+    return *ids.unbind(), values
+
+
 def _of_sparse(x: Tensor) -> Entries:
-    if x.layout == torch.sparse_coo:
-        (rows, columns), values = coo_entries(x)
-    else:
-        rows, columns, values = x.crow_indices(), x.col_indices(), x.values()
+    rows, columns, values = arrays_of(x)
     lengths = len(columns) if x.layout == torch.sparse_coo else x.shape[0] + 1, len(values)
     if (len(rows), len(columns)) != lengths:
         raise ValueError("the sparse features' indices do not match their shape and values")
@@ -111,7 +117,7 @@ def _of_sparse(x: Tensor) -> Entries:
             ) from None
         entry = cache.add(key, ids, pairs, _BYTES * pairs.count, columns)
     entry.value.forms.ready()
-    return Entries(entry.value, values.detach())
+    return Entries(entry.value, values.detach(), entry)
 
 
 def _expanded(bounds: Tensor, count: int) -> Tensor:
@@ -142,7 +148,7 @@ def _of_dense(x: Tensor) -> Entries | None:
     pairs, values = entry.value
     pairs.forms.ready()
     scans.nonzeros, scans.is_reused, scans.latest = pairs.count, True, weakref.ref(entry)
-    return Entries(pairs, values.ready(), unchecked)
+    return Entries(pairs, values.ready(), entry, unchecked)
 
 
 def _read(x: Tensor, scans: _Scans, most: int) -> cache.CacheEntry | None:

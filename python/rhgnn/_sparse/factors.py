@@ -72,7 +72,7 @@ def _from_device(matrix: Tensor) -> Factor | None:
     """The host reads the pairs, for a plan, once they are reused."""
     if (found := entries_of(matrix)) is None or found.unchecked is not None:
         return None
-    pairs, values, _ = found
+    pairs, values = found.pairs, found.values
     stored = pairs.t() if pairs.is_transposed else pairs
     entry = cache.find("on host", (), stored.members)
     if entry is None and pairs.is_on_device and should_read(pairs):

@@ -25,13 +25,13 @@ N = 48
 
 
 def test_a_warm_step_makes_at_most_100_calls(kernels):
-    """Sparse features take more, to be compared and multiplied. With -s it prints them."""
+    """With -s it prints them."""
     found = counts("device")
     assert len(found) >= 12
     for case, calls in found.items():
         print(f"{case}: {sum(calls.values())}")
         assert calls["passes._start"] == 6
-        assert sum(calls.values()) <= (200 if "sparse" in case else 100), f"{case}: {calls}"
+        assert sum(calls.values()) <= 100, f"{case}: {calls}"
 
 
 class Ops(TorchDispatchMode):

@@ -194,7 +194,8 @@ def test_the_check_reaches_shared_memory_and_cut_rows_on_a_large_gpu(standin):
         standin.standin_reset(0, 0)
         kernels.propagate(torch.ones(graph.num_v, width), graph, selfcheck._CODE, graph.num_v, None)
         assert standin.standin_shared_bytes() > 0
-    assert kernels._pieces(Incidences.of_pairs(selfcheck._pairs(), 20, 7), True)[1] > 0
+    pairs = Incidences.of_pairs(selfcheck._pairs(), 20, 7)
+    assert kernels._hop(pairs, True, pairs.segments(True, CPU)).pieces > 0
 
 
 def test_the_fallback_passes_the_check_too():

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401, F811 - fixtures are imported, as the GPU kit runs without conftest.py
 
+import weakref
+
 import pytest
 import torch
 
@@ -141,6 +143,30 @@ def test_a_skipped_zero_hides_no_odd_weight(kernels, form, odd):
     x[:, 7], weight[5, 7] = 0, odd
     y = project(given := stored(x, form), weight.to(DEVICE), compress(given), None)
     assert y[:, 5].isnan().all() and y.isnan().sum() == N
+
+
+@pytest.mark.parametrize("form", FORMS[:-1])
+def test_warm_features_are_compared_without_a_search_and_go_with_the_cache(
+    kernels, form, monkeypatch
+):
+    given, weight = stored(words(), form), torch.arange(WIDTH, dtype=torch.float32)[None]
+    if given.layout == torch.strided:
+        edited = given.data[-1]
+    else:
+        edited = (given._indices()[1] if given.is_sparse else given.col_indices()).data
+    searches, find = [], cache.find
+    monkeypatch.setattr(cache, "find", lambda *a, **k: searches.append(0) or find(*a, **k))
+    for turn in range(6):  # more edits than may come in a row
+        edited[-1] = turn + 3
+        for _ in range(3):
+            searches.clear()
+            y = kernels.project_features(features := kernels.features(given), weight.to(DEVICE))
+            assert_close(y.cpu(), given.cpu().to_dense() @ weight.T, 1e-5)
+        assert searches == []
+    lists = weakref.ref(features.pairs.forms)
+    del features
+    rhgnn.empty_cache()
+    assert lists() is None
 
 
 def test_an_odd_feature_reaches_only_its_row_and_is_read_once(kernels):

@@ -15,12 +15,13 @@ from pathlib import Path
 import torch
 
 import rhgnn
+from rhgnn._ops import placement
 from rhgnn._ops.backends import choice
 from support import devices, pretend
 from support.oracles import random_edges
 
 MODELS = ("HGNN", "HGNNP", "HGCN", "UniGCN")
-FORMS = ("dense", "mostly zero", "sparse")
+FORMS = ("dense", "mostly zero", "sparse", "sparse COO")
 _PACKAGE = str(Path(rhgnn.__file__).parent)
 
 
@@ -31,7 +32,8 @@ def warm_step(model, form, num_v, width, device="cpu"):
     x = torch.randn(num_v, width)
     if form != "dense":
         x *= torch.rand(num_v, width) < 0.03
-    x = (x.to_sparse_csr() if form == "sparse" else x).to(device)
+    layout = {"sparse": torch.sparse_csr, "sparse COO": torch.sparse_coo}.get(form)
+    x = (x.to_sparse(layout=layout) if layout else x).to(device)
     net = getattr(rhgnn.models, model)(width, 64, 5, num_layers=3).to(device)
 
     def step():
@@ -76,7 +78,10 @@ def main(where):
         device = "cuda"
     else:
         choice._chosen[devices.CPU] = kernels = devices.standin_kernels()
+        kernels.stream, kernels.is_capturing = int, bool  # on a GPU they are built in too
         kernels.generator, context = devices.Generator(), pretend.taking_the_cpu_for_a_device()
+    if where != "cpu":  # mostly-zero features are compressed, as those of a real size are
+        placement.most_entries = lambda spec: 1 << 30
     if where == "cpu" or devices.ON_GPU:
         choice.backend_for = pretend._backend_for.__defaults__[0]
     with context:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..._native import buffers
-from ..._native.abi import FeatureLayout, FeatureSource
+from ..._native.abi import FeatureLayout, FeatureSource, HopCall
 from ..._native.library import library
 from ..._native.torch_internals import coo_entries
 from ..._sparse import Incidences, cache
@@ -27,6 +27,8 @@ class DeviceFeatures(NamedTuple):
 
     pairs: Incidences
     values: Tensor
+    # The pairs as Go takes them: towards the columns, and towards the rows.
+    hops: tuple[HopCall, HopCall]
     # Inside a CUDA graph: the dense matrix, and flags that each replay sets if that has changed.
     check: tuple[Tensor, Tensor] | None = None
 

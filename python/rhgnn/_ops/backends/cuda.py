@@ -6,18 +6,19 @@ launch that uses it is queued.
 
 import ctypes
 import os
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._native import streams
+from ..._native import streams, tracing
 from ..._native.abi import GATE_PARTS, DeviceType, HopCall, LayerSpec, MatrixCall, TableKind
 from ..._native.buffers import NOTHING
 from ..._native.graph import Graph, address
 from ..._native.library import Handle, library
-from ..._sparse import Incidences, maps
-from ..._sparse.entries import entries_of, is_packed
+from ..._sparse import Incidences, cache, maps
+from ..._sparse.entries import arrays_of, entries_of, is_packed
 from ..._sparse.segments import Segments
 from . import compressed, dropout, tables
 from .compressed import DeviceFeatures
@@ -30,6 +31,8 @@ TYPES = {
     torch.float16: DeviceType.FLOAT16,
     torch.bfloat16: DeviceType.BFLOAT16,
 }
+# At a rate of 1, the gate sums 0 times each row.
+_DROP_ALL = RowEpilogue(NOTHING, rate=1.0).as_call()
 
 
 def blocks_to_compare(elements: int) -> int:
@@ -65,6 +68,27 @@ def _mask(chosen: Chosen | None) -> tuple[int, bool]:
     return (0, False) if chosen is None else (chosen.mask.data_ptr(), chosen.strict)
 
 
+def _comparison(given: Tensor, kept: Tensor) -> tuple[Any, ...]:
+    """The export that compares a vector with its private copy, and its first arguments."""
+    if is_packed(given, kept):
+        pointers = given.data_ptr(), kept.data_ptr()
+        return "cuda_compare_nonzeros", TYPES[given.dtype], len(given), *pointers
+    ours = given.data_ptr(), given.element_size(), given.stride(0)
+    return "cuda_compare", len(given), *ours, kept.data_ptr(), kept.element_size()
+
+
+class _Prepared(NamedTuple):
+    """What serves a feature matrix for as long as its arrays lie where they did and are equal."""
+
+    where: list[Any]
+    comparisons: list[tuple[Any, ...]]
+    blocks: int
+    pairs: Incidences
+    # Those of a dense matrix. A sparse one's values are read in every call.
+    values: Tensor | None
+    hops: tuple[HopCall, HopCall]
+
+
 class Cuda:
     """One device, with the kernels loaded by the driver at a path."""
 
@@ -79,12 +103,13 @@ class Cuda:
         go, version = library(), ctypes.c_int64()
         opened = go.ask("cuda_open", os.fsencode(driver), device.index or 0, ctypes.byref(version))
         self.device, self.opened = device, Handle(go, opened)
+        self.stream, self.is_capturing = streams.probes(device)
         # The generator whose draws the host can make, once that has been checked.
         self.generator: torch.Generator | None = None
         self.driver_version = f"{version.value // 1000}.{version.value % 1000 // 10}"
 
     def _call(self, name: str, *args: Any) -> None:
-        self.opened.owner.call(name, self.opened.value, streams.current(self.device), *args)
+        self.opened.owner.call(name, self.opened.value, self.stream(), *args)
 
     def _table(self, graph: Graph, kind: int, code: int = 0, width: int = 0) -> DeviceTable:
         return tables.table(self.opened, self.device, graph, kind, code, width)
@@ -176,45 +201,27 @@ class Cuda:
         return out
 
     def compare(self, given: Tensor, kept: Tensor, differs: Tensor) -> None:
-        rest = differs.data_ptr(), len(differs)
-        if is_packed(given, kept):
-            pointers = (given := given.contiguous()).data_ptr(), kept.data_ptr()
-            self._call("cuda_compare_nonzeros", TYPES[given.dtype], len(given), *pointers, *rest)
-        else:
-            ours = given.data_ptr(), given.element_size(), given.stride(0)
-            theirs = kept.data_ptr(), kept.element_size()
-            self._call("cuda_compare", len(given), *ours, *theirs, *rest)
+        given = given.contiguous() if is_packed(given, kept) else given
+        self._call(*_comparison(given, kept), differs.data_ptr(), len(differs))
 
-    def _pieces(self, structure: Incidences, to_edges: bool) -> tuple[int, int]:
-        """The length of the pieces that a hop's long rows are cut into, and the most of them."""
+    def _hop(self, structure: Incidences, to_edges: bool, lists: Segments) -> HopCall:
+        """The lists, the length of the pieces that long rows are cut into, and the most pieces."""
         graph = None if structure.is_on_device else structure.graph()
         known = graph.on_devices if graph else {}
         if (key := (self.device, "pieces", to_edges)) not in known:
             piece, hop = ctypes.c_int64(), (graph.value if graph else 0, to_edges, structure.count)
             most = library().ask("cuda_pieces", self.opened.value, *hop, ctypes.byref(piece))
             known[key] = piece.value, most
-        return known[key]
+        return HopCall(*map(address, (*lists[:3], lists.pair_receivers)), *known[key])
 
     def _reduce(
         self, name: str, structure: Incidences, to_edges: bool, lists: Segments, x: Tensor,
         out: Tensor, *args: Any,
     ) -> Tensor:  # fmt: skip
         """Launches a kernel that reduces each of these lists to a row of ``out``."""
-        piece, pieces = self._pieces(structure, to_edges)
-        hop = HopCall(*map(address, (*lists[:3], lists.pair_receivers)), piece, pieces)
-        scratch = _scratch(out, pieces)
+        scratch = _scratch(out, (hop := self._hop(structure, to_edges, lists)).pieces)
         self._call(name, ctypes.byref(hop), matrix_call(x, out, scratch), *args)
         return out
-
-    def _product(
-        self, x: Tensor, structure: Incidences, to_edges: bool, values: Tensor | None,
-        bias: Tensor | None = None, lists: Segments | None = None,
-    ) -> Tensor:  # fmt: skip
-        """A sparse matrix times x, plus a bias. The values and the bias are float32."""
-        lists = lists or structure.segments(to_edges, x.device)
-        out = x.new_empty(structure.size(to_edges), x.shape[1])
-        args = TYPES[x.dtype], address(values), address(bias)
-        return self._reduce("cuda_product", structure, to_edges, lists, x, out, *args)
 
     def segment_sum(
         self,
@@ -225,18 +232,19 @@ class Cuda:
         to_edges: bool,
     ) -> Tensor:
         weights, heads = _single(weights), 1 if weights is None else weights.shape[1]
-        if chosen is None and heads == 1:
-            return self._product(x, structure, to_edges, weights)
         lists = structure.segments(to_edges, x.device)
         out = x.new_empty(structure.size(to_edges), x.shape[1])
+        if chosen is None and heads == 1:
+            plain = TYPES[x.dtype], address(weights), 0
+            return self._reduce("cuda_product", structure, to_edges, lists, x, out, *plain)
         args = TYPES[x.dtype], heads, address(weights), *_mask(chosen)
         return self._reduce("cuda_segment_sum", structure, to_edges, lists, x, out, *args)
 
     def totals(self, x: Tensor, structure: Incidences, to_edges: bool) -> Tensor:
         lists = structure.segments(to_edges, x.device)
-        return self._product(
-            x, structure, to_edges, None, None, lists._replace(senders=lists.places)
-        )
+        out = x.new_empty(structure.size(to_edges), x.shape[1])
+        lists, args = lists._replace(senders=lists.places), (TYPES[x.dtype], 0, 0)
+        return self._reduce("cuda_product", structure, to_edges, lists, x, out, *args)
 
     def pair_dots(
         self,
@@ -292,21 +300,60 @@ class Cuda:
         )
         return out.to(scores.dtype)
 
+    # The rest runs in every step on sparse features, so its usual path calls few functions.
+
     def features(self, x: Tensor, rate: float = 0.0, seed: Seed = 0) -> DeviceFeatures | None:
+        """Features that lie where they did, on the same stream, need only be compared."""
+        *given, values = (x, x) if x.layout == torch.strided else arrays_of(x)
+        go, stream = self.opened.owner, self.stream()
+        where = [self, stream, x.layout, x.shape, x.is_neg(), values.shape]
+        for array in given:
+            where += array.data_ptr(), array.shape, array.stride(), array.dtype
+        entry = getattr(given[-1].untyped_storage(), "_rhgnn_latest", type(None))()
+        # A trace has to see the cache's comparison, and a CUDA graph cannot wait for one.
+        is_watched = tracing.local.tracer or tracing.local.running or self.is_capturing()
+        features = None
+        if entry and entry.prepared and entry.prepared.where == where and not is_watched:
+            _, comparisons, blocks, pairs, kept, hops = entry.prepared
+            differs = torch.empty(len(given), blocks, dtype=torch.float32, device=x.device)
+            for (name, *args), flags in zip(comparisons, differs.unbind(), strict=True):
+                go.call(name, self.opened.value, stream, *args, flags.data_ptr(), blocks)
+            if differs.cpu().any():
+                entry.prepared = None
+            else:
+                cache.touch(entry)
+                kept = values.detach() if kept is None else kept
+                features = DeviceFeatures(pairs, kept.float().contiguous(), hops)
+        features = features or self._read(x, given, None if is_watched else where, rate)
+        if features is None or rate == 0:
+            return features
+        lists, out = features.pairs.segments(True, x.device), torch.empty_like(features.values)
+        tensors = lists.pair_senders, lists.pair_receivers, features.values, out
+        end = RowEpilogue(NOTHING, rate=rate, seed=seed).as_call()
+        self._call("cuda_drop_entries", len(out), *map(address, tensors), end)
+        return features._replace(values=out)
+
+    def _read(
+        self, x: Tensor, given: list[Tensor], where: list[Any] | None, rate: float
+    ) -> DeviceFeatures | None:
+        """Asks the cache. If that gives the entry that it gave last, the next call need not ask."""
         if (entries := entries_of(x)) is None or (rate > 0 and entries.unchecked is not None):
             return None
-        pairs, values = entries.pairs, entries.values.float().contiguous()
+        pairs, entry, check, is_dense = entries.pairs, entries.entry, None, x is given[0]
+        back, forth = (self._hop(pairs, to, pairs.segments(to, x.device)) for to in (False, True))
+        vectors = [x.detach().as_strided([x.numel()], [1])] if is_dense else given
+        blocks = blocks_to_compare(max(map(len, vectors)))
         if entries.unchecked is not None:
-            differs = _floats(x, blocks_to_compare(x.numel()))
-            self.compare((x := x.detach()).as_strided([x.numel()], [1]), entries.unchecked, differs)
-            return DeviceFeatures(pairs, values, (x, differs))
-        if rate > 0:
-            lists, out = pairs.segments(True, x.device), values.new_empty(values.shape)
-            tensors = lists.pair_senders, lists.pair_receivers, values, out
-            end = RowEpilogue(NOTHING, rate=rate, seed=seed).as_call()
-            self._call("cuda_drop_entries", len(out), *map(address, tensors), end)
-            values = out
-        return DeviceFeatures(pairs, values)
+            check = x.detach(), _floats(x, blocks)
+            self.compare(vectors[0], entries.unchecked, check[1])
+        elif where is not None:
+            notes = vars(given[-1].untyped_storage())
+            if notes.get("_rhgnn_latest", type(None))() is entry:
+                comparisons = [*map(_comparison, vectors, entry.copies)]
+                kept = entries.values if is_dense else None
+                entry.prepared = _Prepared(where, comparisons, blocks, pairs, kept, (back, forth))
+            notes["_rhgnn_latest"] = weakref.ref(entry)
+        return DeviceFeatures(pairs, entries.values.float().contiguous(), (back, forth), check)
 
     def compress(self, x: Tensor) -> Tensor:
         return compressed.token_for(x, self.features(x))
@@ -321,32 +368,38 @@ class Cuda:
     def weight_grad(self, x: Tensor, grad: Tensor, token: Tensor | None) -> Tensor:
         if (features := compressed.features_of(x, token, self.features)) is None:
             return TORCH.weight_grad(x, grad, None)
-        return self.features_weight_grad(features, grad)
+        return self.times(features, False, grad.contiguous()).t().contiguous()
 
     def project_features(
         self, features: DeviceFeatures, weight: Tensor, bias: Tensor | None = None
     ) -> Tensor:
         """A weight that is not finite makes its whole column NaN, as the zeros would."""
-        rows = weight.detach().t().contiguous()
-        # The sum of 0 times each row, which the gate makes at a rate of 1.
-        zeros, scratch = _floats(rows, len(weight)), _scratch(rows, min(len(rows), GATE_PARTS))
-        sizes = len(rows), len(rows), len(weight), 0 if scratch is None else len(scratch)
-        call = ctypes.byref(MatrixCall(rows.data_ptr(), 0, address(scratch), *sizes))
-        end = RowEpilogue(NOTHING, rate=1.0).as_call()
-        self._call("cuda_gate", 0, TYPES[rows.dtype], call, end, zeros.data_ptr())
-        bias = zeros if bias is None else zeros.add_(bias.detach())
-        return self._times(features, True, rows, bias)
+        rows, (width, count) = weight.detach().t().contiguous(), weight.shape
+        size = min(count, GATE_PARTS) * width
+        scratch, zeros = features.values.new_empty(size), features.values.new_empty(width)
+        call = MatrixCall(rows.data_ptr(), 0, scratch.data_ptr(), count, count, width, size)
+        args = TYPES[rows.dtype], ctypes.byref(call), _DROP_ALL, zeros.data_ptr()
+        self.opened.owner.call("cuda_gate", self.opened.value, self.stream(), 0, *args)
+        return self.times(
+            features, True, rows, zeros if bias is None else zeros.add_(bias.detach())
+        )
 
-    def features_weight_grad(self, features: DeviceFeatures, grad: Tensor) -> Tensor:
-        return self._times(features, False, grad.contiguous(), None).t().contiguous()
-
-    def _times(
-        self, features: DeviceFeatures, to_rows: bool, x: Tensor, bias: Tensor | None
+    def times(
+        self, features: DeviceFeatures, to_rows: bool, x: Tensor, bias: Tensor | None = None
     ) -> Tensor:
-        out = self._product(x, features.pairs, to_rows, features.values, bias)
-        if features.check is not None:
-            dense, differs = features.check
+        """The features, or their transpose, times a contiguous x. The bias is float32."""
+        pairs, values, hops, check = features
+        hop, width, kind = hops[to_rows], x.shape[1], TYPES[x.dtype]
+        out = x.new_empty(pairs.num_e if to_rows else pairs.num_v, width)
+        scratch = values.new_empty(size := hop.pieces * width)
+        pointers = x.data_ptr(), out.data_ptr(), scratch.data_ptr()
+        call = MatrixCall(*pointers, len(x), *out.shape, size)
+        added = 0 if bias is None else bias.data_ptr()
+        args = ctypes.byref(hop), ctypes.byref(call), kind, values.data_ptr(), added
+        self.opened.owner.call("cuda_product", self.opened.value, self.stream(), *args)
+        if check is not None:
+            dense, differs = check
             steps = dense.stride() if to_rows else dense.stride()[::-1]
-            args = dense.data_ptr(), *steps, differs.data_ptr(), len(differs), address(bias)
-            self._call("cuda_redo_product", matrix_call(x, out), TYPES[x.dtype], *args)
+            flags = differs.data_ptr(), len(differs), added
+            self._call("cuda_redo_product", args[1], kind, dense.data_ptr(), *steps, *flags)
         return out
