@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.precision import widened
 from . import indices
 from .gathers import Joined, Rows, Term, rows_of
 from .lazy import Node, form_of, real
 from .rules import ADD, DIVIDE, MULTIPLY, SUBTRACT, is_number, rule, spellings
-from .session import Session, as_factor, is_dense, is_like
+from .session import Session, as_factor, is_dense, is_like, may_read
 from .terms import each_followed_by, followed_by, lazy_rows, needs_gradient, owned
 
 _SUBTRACTING = frozenset(spellings(*SUBTRACT))
@@ -32,11 +33,11 @@ def _as_weight(other: Any, rows: Node) -> Tensor | None:
 def _is_safely_finite(weight: Tensor, divides: bool) -> bool:
     """Whether the weight, or its reciprocal and the square of that, is finite.
 
-    Off the CPU asking would wait for the device, so there only a product is trusted.
+    On a GPU a product is trusted, so that nothing waits, and only a constant divisor is read.
     """
-    if not weight.is_cpu:
+    if not (weight.is_cpu or (divides and may_read(weight))):
         return not divides
-    weight = weight.detach()
+    weight = widened(weight.detach())
     if not divides:
         return bool(weight.sum().isfinite())
     least, most = weight.abs().aminmax()
@@ -63,8 +64,6 @@ def _paired(session: Session, a: Node, b: Any) -> Tensor | None:
         return None
     saves = needs_gradient(a, b)
     own, other = (owned(term._replace(is_own=False), saves) for term in (ours, theirs))
-    if own is None or other is None:
-        return None
     return lazy_rows(session, [followed_by(own, a.shape[1:], session.call.func, other.source)], a)
 
 
@@ -103,7 +102,7 @@ def _scale(session: Session, input: Any, other: Any, func: Any) -> Tensor | None
         return None
     if not _is_safely_finite(weight, divides=func is Tensor.div):
         return None
-    weight = session.stable(weight) if func is Tensor.mul else weight.reciprocal()
+    weight = session.stable(weight) if func is Tensor.mul else widened(weight).reciprocal()
     return lazy_rows(session, [_weighted(term, weight) for term in rows.terms], input)
 
 
@@ -114,8 +113,7 @@ def _scale_parts(session: Session, input: Node, joined: Joined, other: Any, func
     parts = []
     for (rows, size), piece in zip(joined.parts, pieces, strict=True):
         shape = *input.shape[1:-1], size
-        if (terms := each_followed_by(rows, needs_gradient(piece), shape, func, piece)) is None:
-            return None
+        terms = each_followed_by(rows, needs_gradient(piece), shape, func, piece)
         parts.append((Rows(terms), size))
     return session.defer(Joined(parts), input.shape, input)
 

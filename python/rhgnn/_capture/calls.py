@@ -71,7 +71,6 @@ class Context(NamedTuple):
 
     grad: bool
     inference: bool
-    device_type: str
 
     def __call__(self) -> contextlib.ExitStack:
         stack = contextlib.ExitStack()
@@ -89,5 +88,5 @@ class Context(NamedTuple):
         if torch.is_grad_enabled() != self.grad:
             stack.enter_context(torch.set_grad_enabled(self.grad))
         if torch_internals.is_any_autocast_enabled():
-            stack.enter_context(torch.autocast(self.device_type, enabled=False))
+            stack.enter_context(torch_internals.without_any_autocast())
         return stack

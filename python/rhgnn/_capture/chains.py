@@ -148,7 +148,9 @@ class _Chain:
         x = real(self.at)
         sizes = factors[0].pairs.num_v, *(factor.pairs.num_e for factor in factors)
         vectors = [
-            x.new_full((size,), scale) if isinstance(scale, int | float) else scale
+            x.new_full((size,), scale, dtype=torch.promote_types(x.dtype, torch.float32))
+            if isinstance(scale, int | float)
+            else scale
             for scale, size in zip(scales, sizes, strict=True)
         ]
         bias, residual = _summands(added, shape)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._core.projection import projected
+from .._core.precision import FULL_PRECISION, widened
+from .._core.projection import project_entries, projected
 from .._native import tracing
 from .._native.torch_internals import is_weight, reshaped
 from .._ops.backends.products import is_quicker
@@ -14,19 +15,28 @@ from .._ops.project import project, weight_grad
 from . import indices
 from .calls import Call
 from .chains import Added, Hop, Rectified, Scaled
-from .densified import is_cpu_constant, is_finite
-from .features import Compressed, is_mostly_zero
+from .densified import is_finite
+from .features import Compressed, Entries, is_mostly_zero, on_device
 from .gathers import Rows, as_source
 from .lazy import Node, form_of, real
 from .rowwise import fits_linear
 from .rules import ADD, DIVIDE, DIVIDING, MULTIPLY, is_number, rule, second_factor
-from .session import Session, as_factor, broadcasts_to, is_cpu_matrix, is_dense, is_like
+from .session import (
+    Session,
+    as_factor,
+    broadcasts_to,
+    is_constant,
+    is_cpu_matrix,
+    is_dense,
+    is_like,
+)
 from .zeros import sparsely_projected
 
 # The multiply-adds from which our projection is worth a call.
 _LEAST_WORK = 1 << 20
 # With fewer rows or columns than this, BLAS is quicker.
 _NARROWEST = 8
+_TORCH_IS_QUICK = "on a GPU, torch's own kernel is as quick"
 
 
 def is_large(x: Any) -> bool:
@@ -47,11 +57,11 @@ def _row_scale(other: Any, x: Any) -> Tensor | float | None:
     if is_number(other):
         return float(other)
     other = as_factor(other, x)
-    if isinstance(other, Node) or not is_like(other, x) or not is_cpu_constant(other):
+    if isinstance(other, Node) or not is_like(other, x) or not is_constant(other):
         return None
     if other.dim() != x.dim() or other.shape[0] != x.shape[0]:
         return None
-    return other.detach().flatten() if other.numel() == len(other) else None
+    return widened(other.detach().flatten()) if other.numel() == len(other) else None
 
 
 @rule(*MULTIPLY, *DIVIDE)
@@ -107,8 +117,10 @@ def _elu(session: Session, input: Any, alpha: Any = 1.0, inplace: Any = False) -
     """Torch's own takes three times as long, which is a quarter of an attention model's step."""
     if inplace or not is_number(alpha) or alpha != 1 or not session.habits.aggregates:
         return None
-    if not is_large(input) or input.device.type != "cpu" or form_of(input, Rows):
+    if not is_large(input) or input.dtype not in FULL_PRECISION or form_of(input, Rows):
         return None
+    if input.device.type != "cpu":
+        return session.decline("ELU", _TORCH_IS_QUICK)
     session.check("ELU")
     return _Elu.apply(real(input))
 
@@ -140,6 +152,8 @@ def is_projection(x: Any, weight: Any, bias: Any) -> bool:
 
 @rule(functional.linear)
 def _linear(session: Session, input: Any, weight: Any, bias: Any = None) -> Tensor | None:
+    if is_dense(input) and input.device.type != "cpu":
+        return _on_device(session, input, weight, bias)
     if is_dense(input) and input.dim() > 2:
         return _of_a_batch(session, input, weight, bias)
     if not is_projection(input, weight, bias):
@@ -151,6 +165,15 @@ def _linear(session: Session, input: Any, weight: Any, bias: Any = None) -> Tens
     if not (is_sparse or session.habits.aggregates):
         return None
     return _project(session, input, weight, bias, is_sparse)
+
+
+def _on_device(session: Session, x: Any, weight: Any, bias: Any) -> Tensor | None:
+    if not fits_linear(x, weight, bias) or not weight.numel():
+        return None
+    if (features := on_device(session, x)) is None:
+        return session.decline("projection", _TORCH_IS_QUICK) if session.habits.aggregates else None
+    session.check("projection of mostly zeros")
+    return project_entries(features, real(weight), real(bias))
 
 
 def _of_a_batch(session: Session, x: Any, weight: Any, bias: Any) -> Tensor | None:
@@ -173,7 +196,8 @@ def _project(session: Session, x: Any, weight: Tensor, bias: Any, is_sparse: boo
 @rule("matmul", "mm", "__matmul__")
 def _matmul(session: Session, input: Any, other: Any = None, mat2: Any = None) -> Tensor | None:
     other = second_factor(other, mat2)
-    if not is_weight(other) or other.dim() != 2:
+    is_linear = is_weight(other) or (form_of(input, Entries) and isinstance(other, Tensor))
+    if not is_linear or other.dim() != 2:
         return None
     is_refused = session.call.func.__name__ == "mm" and input.dim() != 2
     return None if is_refused else _linear(session, input, other.t())

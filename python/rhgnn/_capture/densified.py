@@ -11,17 +11,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.precision import narrowed, widened
 from .._core.sparse import Factor, factor_of
+from .._native import tracing
+from .._native.abi import LayerSpec
 from .._native.torch_internals import coo_entries, edit_count, stored_values
+from .._ops.backends import choice
+from .._ops.placement import most_entries
+from . import indices
 from .calls import Call
 from .lazy import Form, Node, form_of, node_of
 from .rules import DIVIDE, DIVIDING, MULTIPLY, TRANSPOSE, is_number, rule, second_factor
-from .session import Session, is_cpu_matrix, is_dense, is_plain
+from .session import UNSEEN, Session, is_constant, is_cpu_matrix, is_dense, is_like, is_plain
 from .transposes import transposes
 
 # With fewer elements than this, torch's dense product is as quick as a call of ours.
 FEWEST = 1 << 16
-_MOST_SHAPES = 64
+_MOST_SHAPES, _SAMPLED_ROWS = 64, 16
+# A matrix is read once for all of its products, which are taken to be so wide.
+_USUAL_WIDTH = 128
 _LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 
 
@@ -34,7 +42,7 @@ def is_sparse(matrix: Any) -> bool:
 
 def is_finite(tensor: Tensor) -> bool:
     """It may also say no where the numbers are so large that their sum is not."""
-    return bool(tensor.detach().sum().isfinite())
+    return bool(widened(tensor.detach()).sum().isfinite())
 
 
 def coo(ids: Tensor, values: Tensor, shape: Any) -> Tensor:
@@ -50,20 +58,40 @@ class Densified(Form):
     is_diagonal: bool = False
 
 
-def is_cpu_constant(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not (tensor.requires_grad and torch.is_grad_enabled())
+def _on_device(session: Session, matrix: Tensor, plans: bool) -> Factor | None:
+    """A GPU's dense products are quick, so it reads only a very sparse matrix that recurs."""
+    rows, columns = matrix.shape
+    most = most_entries(LayerSpec(rows, in_width=columns, out_width=_USUAL_WIDTH))
+    if not most or not choice.kernels_for(matrix) or (peaks := _peaks(matrix, most)) is None:
+        return None
+    if not indices.is_reused(session, peaks):
+        session.step_aside("product with mostly zeros", UNSEEN)
+    factor = factor_of(matrix, is_new=not plans)
+    return factor if factor and factor.pairs.count <= most else None
 
 
-def read(session: Session, matrix: Tensor) -> Factor | None:
-    """A dense matrix is compared once a forward pass, unless NumPy could have changed it since."""
+@tracing.untraced
+def _peaks(matrix: Tensor, most: int) -> Tensor | None:
+    """Where some rows are largest, which tells matrices apart. None if they have too few zeros."""
+    sample = matrix[:: len(matrix) // _SAMPLED_ROWS + 1]
+    is_dense = int(sample.count_nonzero()) * len(matrix) > 2 * most * len(sample)
+    return None if is_dense else sample.argmax(1)
+
+
+def read(session: Session, matrix: Tensor, plans: bool = True) -> Factor | None:
+    """A dense matrix is compared once a forward pass, unless NumPy could have changed it since.
+
+    Without ``plans``, a GPU's entries stay there.
+    """
     if matrix.layout != torch.strided:
         return factor_of(matrix)
     if not matrix.is_contiguous() and matrix.t().is_contiguous():
-        return (factor := read(session, matrix.t())) and factor.t()
+        return (factor := read(session, matrix.t(), plans)) and factor.t()
     place = matrix.untyped_storage(), matrix.storage_offset()
-    key = *place, matrix.shape, matrix.stride(), matrix.dtype, edit_count(matrix)
+    key = *place, matrix.shape, matrix.stride(), matrix.dtype, edit_count(matrix), plans
     if key not in session.matrices or session.is_volatile(matrix):
-        session.matrices[key] = matrix, factor_of(matrix)
+        found = factor_of(matrix) if matrix.is_cpu else _on_device(session, matrix, plans)
+        session.matrices[key] = matrix, found
     sizes, shapes = frozenset(matrix.shape), session.habits.mostly_zero
     if (factor := session.matrices[key][1]) is None:
         shapes.discard(sizes)
@@ -79,7 +107,7 @@ def _recurs(session: Session, matrix: Tensor) -> bool:
 
 
 def _stored_entries(matrix: Any) -> Densified | None:
-    if not is_sparse(matrix) or not is_cpu_constant(matrix):
+    if not is_sparse(matrix) or not is_constant(matrix):
         return None
     ids, values = coo_entries(matrix.detach().to_sparse_coo())
     return Densified(ids.clone(), values.clone())
@@ -100,13 +128,13 @@ def _entries(session: Session, matrix: Any) -> Densified | None:
         return form_of(matrix, Densified)
     if not is_dense(matrix):
         return _stored_entries(matrix)
-    if matrix.dim() != 2 or not is_cpu_constant(matrix) or session.is_volatile(matrix):
+    if matrix.dim() != 2 or not is_constant(matrix) or session.is_volatile(matrix):
         return None
     session.check()
     if (factor := read(session, matrix.detach())) is None or factor.values is None:
         return None
     ids: Any = factor.pairs.edges, factor.pairs.members
-    return Densified(torch.stack(ids).long(), factor.values)
+    return Densified(torch.stack(ids).to(matrix.device, torch.int64), factor.values)
 
 
 def is_product_by_column(session: Session, right: Any) -> bool:
@@ -139,9 +167,9 @@ def _to_dense(session: Session, input: Any) -> Tensor | None:
 def _diag(session: Session, input: Any) -> Tensor | None:
     if isinstance(input, Node) or not is_dense(input) or input.dim() != 1:
         return None
-    if (size := len(input)) ** 2 < FEWEST or not is_cpu_constant(input):
+    if (size := len(input)) ** 2 < FEWEST or not is_constant(input):
         return None
-    ids = torch.arange(size, device="cpu").repeat(2, 1)
+    ids = torch.arange(size, device=input.device).repeat(2, 1)
     return _defer(session, Densified(ids, input.detach().clone(), True), (size, size))
 
 
@@ -163,7 +191,10 @@ def _degrees(session: Session, input: Any, dim: Any = None, keepdim: Any = False
         return None
     session.check("sum of a matrix of mostly zeros")
     kept = 1 - dim % 2
-    sums = form.values.new_zeros(input.shape[kept]).index_add_(0, form.ids[kept], form.values)
+    values = widened(form.values)
+    sums = narrowed(
+        values.new_zeros(input.shape[kept]).index_add_(0, form.ids[kept], values), input
+    )
     return sums.unsqueeze(dim) if keepdim else sums
 
 
@@ -172,7 +203,7 @@ def _nonzero(session: Session, input: Any, as_tuple: Any = False) -> Any:
     """Comparing a matrix with its known entries is many times quicker than torch's search."""
     if isinstance(input, Node) or not is_cpu_matrix(input) or input.numel() < FEWEST:
         return None
-    if not input.is_contiguous() or not is_cpu_constant(input) or not _recurs(session, input):
+    if not input.is_contiguous() or not is_constant(input) or not _recurs(session, input):
         return None
     session.check()
     if (factor := read(session, input.detach())) is None:
@@ -207,8 +238,10 @@ def _scale(session: Session, input: Any, other: Any) -> Tensor | None:
         input, other = other, input
     if isinstance(other, Node):
         return None
-    scales = torch.tensor(other, dtype=input.dtype, device="cpu") if is_number(other) else other
-    if not is_dense(scales) or not is_cpu_constant(scales) or scales.dtype != input.dtype:
+    scales = (
+        torch.full((), other, dtype=input.dtype, device=input.device) if is_number(other) else other
+    )
+    if not is_like(scales, input) or not is_constant(scales):
         return None
     rows, columns = input.shape
     if scales.shape not in ((), (1,), (1, 1), (columns,), (1, columns), (rows, 1)):

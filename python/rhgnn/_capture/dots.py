@@ -14,7 +14,7 @@ from . import indices
 from .gathers import Rows, Term
 from .lazy import Form, Node, form_of, real
 from .rules import MULTIPLY, rule
-from .session import Session, is_cpu_matrix, is_like
+from .session import Session, is_like
 from .terms import followed_by, needs_gradient, owned
 
 # A bilinear map makes so many elements at most, for all of its outputs at once.
@@ -65,7 +65,7 @@ def _plain_terms(*operands: Any) -> list[Term] | None:
 def _multiply(session: Session, input: Any, other: Any) -> Tensor | None:
     if not (terms := _plain_terms(input, other)):
         return None
-    if (input.shape, input.dtype) != (other.shape, other.dtype) or input.device.type != "cpu":
+    if (input.shape, input.dtype) != (other.shape, other.dtype):
         return None
     return session.defer(Multiplied(*terms), input.shape, input)
 
@@ -87,9 +87,9 @@ def _bilinear(
     session: Session, input1: Any, input2: Any, weight: Any, bias: Any = None
 ) -> Tensor | None:
     """A projection and a dot product. Torch's own kernel is many times slower than those two."""
-    if not is_cpu_matrix(input1) or not all(is_like(t, input1) for t in (input2, weight)):
+    if not all(is_like(t, input1) for t in (input1, input2, weight)):
         return None
-    if weight.dim() != 3 or not weight.numel():
+    if input1.dim() != 2 or weight.dim() != 3 or not weight.numel():
         return None
     count, (outputs, first, second) = input1.shape[0], weight.shape
     if (input1.shape[1], input2.shape) != (first, (count, second)):
@@ -100,10 +100,11 @@ def _bilinear(
         return None
     session.check()
     weight, bias = session.stable(real(weight)), session.stable(real(bias))
-    terms = _plain_terms(input1, input2)
-    if terms and (a := owned(terms[0], needs_gradient(weight))) and (b := owned(terms[1], False)):
-        a = followed_by(a, (outputs, second), _projected, weight)
-        b = followed_by(b, (outputs * second,), Tensor.repeat, 1, outputs)
+    if terms := _plain_terms(input1, input2):
+        a = followed_by(
+            owned(terms[0], needs_gradient(weight)), (outputs, second), _projected, weight
+        )
+        b = followed_by(owned(terms[1], False), (outputs * second,), Tensor.repeat, 1, outputs)
         return _dots(session, Multiplied(a, b), (count, outputs), bias)
     session.note("bilinear map")
     y = (_projected(real(input1), weight) * real(input2).unsqueeze(1)).sum(2).contiguous()

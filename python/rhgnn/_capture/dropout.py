@@ -18,14 +18,19 @@ from torch.nn import functional
 from .._core.epilogue import activated
 from .._native import torch_internals
 from .._ops.activate import draw_seed
+from .._ops.backends import choice
 from .calls import Call
 from .chains import Dropped
 from .dense import is_large
-from .features import lazy_copy
+from .features import dropped_by_torch, lazy_copy
 from .gathers import as_source
 from .lazy import Node, is_row_major, real
 from .rules import is_number, rule
 from .session import Session
+
+# A GPU takes longer over so many elements than the host takes to launch our kernel, which costs
+# more than launching torch's. So a step that nothing replays loses no time by it.
+FEWEST_ON_DEVICE = 1 << 23
 
 
 class _Scope(threading.local):
@@ -50,7 +55,9 @@ def scoped(is_ours: bool | None) -> Iterator[None]:
 
 
 def _is_eligible(x: Any, rate: Any) -> bool:
-    return is_number(rate) and 0 < rate <= 1 and is_large(x) and x.device.type == "cpu"
+    if not (is_number(rate) and 0 < rate <= 1 and is_large(x)):
+        return False
+    return x.device.type == "cpu" or (x.numel() >= FEWEST_ON_DEVICE and bool(choice.kernels_for(x)))
 
 
 def _drop(x: Tensor, rate: float, seed: Tensor | None) -> Tensor:
@@ -69,7 +76,7 @@ def replacement(usual: Callable[..., Tensor], inplace: bool) -> Callable[..., Te
         is_torchs = torch.compiler.is_compiling() or not (train and scope.draws_ours())
         if is_torchs or torch_internals.is_traced() or not _is_eligible(input, p):
             return usual(input, p, train)
-        result = _drop(real(input), float(p), draw_seed(p))
+        result = _drop(real(input), float(p), draw_seed(p, input))
         return input.copy_(result) if inplace else result
 
     torch_internals.never_compile(dropout, with_callees=True)
@@ -82,15 +89,18 @@ def _dropout(
 ) -> Tensor | None:
     if is_number(p) and 0 <= p <= 1 and not (training and p):
         return input.tensor() if isinstance(input, Node) else None
-    if not _is_eligible(input, p) or torch_internals.is_traced():
+    if torch_internals.is_traced():
         return None
-    if not scope.draws_ours():
-        return session.decline("dropout", "dropout=False keeps torch's masks")
+    if not ((is_eligible := _is_eligible(input, p)) and scope.draws_ours()):
+        if is_eligible:
+            session.decline("dropout", "dropout=False keeps torch's masks")
+        return None if inplace else dropped_by_torch(session, input)
     session.habits.drops = True
     session.note("dropout")
     if inplace or not is_row_major(input):
         return None
-    input, rate, seed = as_source(input), float(p), draw_seed(p)
+    input, rate = as_source(input), float(p)
+    seed = draw_seed(p, input.stand_in() if isinstance(input, Node) else input)
     # The seed is drawn, so from here on the call must not be left to torch.
     drop = functools.partial(_drop, rate=rate, seed=seed)
     if isinstance(input, Node):

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.sparse import Factor, pairs_of, product
+from .._core.precision import narrowed
+from .._core.sparse import Factor, pairs_of, product, weighted
 from .._native import tracing
 from .._native.torch_internals import reshaped
+from .._sparse import Incidences
 from . import indices
 from .calls import Call
 from .lazy import Form, Node, Operand, form_of, is_row_major, real
 from .rules import rule
-from .session import Session, is_dense, is_plain
+from .session import Session, is_dense, is_plain, may_read
 
 _CPU = torch.device("cpu")
 
@@ -66,11 +68,15 @@ class Joined(Form):
 def _value(term: Term, shape: torch.Size) -> Tensor:
     rows, index = real(term.source), term.index
     if index is not None:
-        is_ours = rows.requires_grad and (rows.numel() > rows.shape[0] or not rows.is_cpu)
-        rows = _Gather.apply(rows, index) if is_ours else _selected(rows, index)
+        if not rows.requires_grad or (rows.is_cpu and rows.numel() == rows.shape[0]):
+            rows = _selected(rows, index)
+        else:
+            # A GPU looks the pairs up now, as its backward pass must not wait.
+            pairs = None if rows.is_cpu else pairs_of(None, index, len(index), len(rows))
+            rows = _Gather.apply(rows, index, pairs)
     if term.weight is not None:
-        rows = rows.reshape(*term.weight.shape, -1) * term.weight.unsqueeze(2)
-        rows = reshaped(rows.contiguous(), shape)
+        scaled = rows.reshape(*term.weight.shape, -1) * term.weight.unsqueeze(2)
+        rows = reshaped(narrowed(scaled, rows).contiguous(), shape)
     return rows
 
 
@@ -85,19 +91,22 @@ class _Gather(tracing.Function):
     """``index_select``, whose gradient is an aggregation."""
 
     @staticmethod
-    def forward(ctx: Any, source: Tensor, index: Tensor) -> Tensor:
-        ctx.shape = source.shape
+    def forward(ctx: Any, source: Tensor, index: Tensor, pairs: Incidences | None) -> Tensor:
+        ctx.shape, ctx.pairs = source.shape, pairs
         ctx.save_for_backward(index)
         ctx.set_materialize_grads(False)
         return source.index_select(0, index)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None, None]:
         if grads[0] is None:
-            return None, None
+            return None, None, None
         (index,), rows = ctx.saved_tensors, grads[0].reshape(len(grads[0]), -1)
-        factor = Factor(pairs_of(None, index, len(index), ctx.shape[0]), None)
-        return product(rows, [factor], [None, None]).view(ctx.shape), None
+        if ctx.pairs is None:
+            sums = product(rows, [Factor(pairs_of(None, index, len(index), ctx.shape[0]))])
+        else:
+            sums = weighted(rows, ctx.pairs, rows.new_ones(len(rows), 1))
+        return sums.view(ctx.shape), None, None
 
 
 def as_source(operand: Operand) -> Operand:
@@ -129,15 +138,13 @@ def gathered(session: Session, source: Any, index: Any, dim: int = 0) -> Rows | 
         call = Call(Tensor.movedim, (source, dim, 0), {})
         source = Node(call, None, (source.shape[dim], *others), source)
     term = Term(source, session.stable(index), is_reused=recurs)
-    return Rows([term], is_shortcut=recurs and index.is_cpu)
+    return Rows([term], is_shortcut=recurs)
 
 
 def _gather(session: Session, source: Any, index: Any) -> Tensor | None:
     if (form := gathered(session, source, index)) is None:
         return None
     call = Call(Tensor.index_select, (form.terms[0].source, 0, form.terms[0].index), {})
-    if not index.is_cpu:  # it may be negative, which only the program's own call may allow
-        call = session.call
     return session.defer(form, (len(index), *source.shape[1:]), source, call, contiguous=True)
 
 
@@ -211,7 +218,7 @@ def _repeat_interleave(
         return None
     if not indices.is_index(repeats, input.device) or len(repeats) != input.shape[0]:
         return None
-    return _gather(session, input, torch.repeat_interleave(repeats)) if repeats.is_cpu else None
+    return _gather(session, input, torch.repeat_interleave(repeats)) if may_read(repeats) else None
 
 
 @rule(torch.nn.functional.embedding)
@@ -247,6 +254,13 @@ def _requires_grad(session: Session, input: Any) -> bool:
 def _like(session: Session, input: Any, other: Any) -> Tensor | None:
     is_described = isinstance(other, Node) and not isinstance(input, Node)
     return session.call.func(input, other.stand_in()) if is_described else None
+
+
+@rule("expand_as")
+def _expand_as(session: Session, input: Any, other: Any) -> Tensor | None:
+    """An index that is expanded like some rows stays a constant to a trace, though they vary."""
+    is_real = isinstance(input, Tensor) and isinstance(other, Tensor)
+    return input.expand(other.shape) if is_real and tracing.varies(other) else None
 
 
 @rule("contiguous", "float", "double", "to", "type_as", needs_lazy=True)

@@ -14,7 +14,7 @@ from .._core.sparse import Factor, product
 from .._hypergraph.hypergraph import structure_of
 from .._hypergraph.messages import Messages
 from .._hypergraph.overrides import HOPS, SMOOTHING, is_overridden
-from .._native import streams
+from .._native import streams, torch_internals
 from .._sparse import Incidences, maps
 from .calls import Call, leaves
 from .chains import Hop
@@ -88,6 +88,8 @@ def _our_method(session: Session, method: Any, /, *args: Any, **kwargs: Any) -> 
 
 
 def _dhg_method(session: Session, method: Any, /, *args: Any, **kwargs: Any) -> Tensor | None:
+    if torch_internals.is_any_autocast_enabled():
+        return None  # its products are seen one by one, with their casts
     has_lazy = any(type(item) is Lazy for item in leaves((args, kwargs)))
     return session.captured(method, args, kwargs, has_lazy)
 

@@ -10,7 +10,7 @@ from .._native import tracing
 from .._sparse import Incidences, cache
 from .._sparse.pairs import listed, pairs_of
 from .rules import rule
-from .session import UNSEEN, Session, is_plain
+from .session import UNSEEN, Session, is_plain, may_read
 
 # With fewer elements than this in the gathered rows, torch is as quick as a call of ours.
 SMALLEST = 1 << 14
@@ -73,9 +73,6 @@ def why_not_real(session: Session, index: Tensor, rows: Any) -> str | None:
 
 
 def is_within(index: Tensor, size: int) -> bool:
-    """Off the CPU, torch too finds out only later, so there the aggregation checks instead."""
-    if not index.is_cpu:
-        return True
     least, most = index.aminmax()
     return int(least) >= 0 and int(most) < size
 
@@ -83,7 +80,7 @@ def is_within(index: Tensor, size: int) -> bool:
 def same(a: Tensor | None, b: Tensor | None) -> bool:
     if a is None or b is None or a is b:
         return a is b
-    return a.is_cpu and a.dtype == b.dtype and torch.equal(a, b)
+    return may_read(a) and may_read(b) and a.dtype == b.dtype and torch.equal(a, b)
 
 
 def by_row(index: Any, shape: torch.Size) -> Tensor | None:
@@ -98,7 +95,7 @@ def by_row(index: Any, shape: torch.Size) -> Tensor | None:
     ):
         return first
     column = first.view(-1, *[1] * (index.dim() - 1))
-    return first if index.is_cpu and torch.equal(index, column.expand_as(index)) else None
+    return first if may_read(index) and torch.equal(index, column.expand_as(index)) else None
 
 
 @rule("max", "min", "amax", "amin")

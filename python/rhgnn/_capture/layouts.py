@@ -50,7 +50,7 @@ def _as_rows(session: Session, node: Node, form: Placed) -> Node:
 def _gather(session: Session, source: Any, index: Any, dim: int) -> Tensor | None:
     if not is_plain(index) or (dim, index.dim()) == (0, 1) or index.dim() not in (1, 2):
         return None
-    if index.layout != torch.strided or not index.is_cpu:
+    if index.layout != torch.strided:
         return None
     if (rows := gathered(session, source, index.flatten(), dim)) is None:
         return None
@@ -146,7 +146,7 @@ def _as_table(session: Session, input: Any, *sizes: Any) -> Tensor | None:
     """Gathered rows, cut into runs of one length."""
     if not (rows := form_of(input, Rows)) or not all(type(size) is int for size in sizes):
         return None
-    if len(sizes) != input.dim() + 1 or input.device.type != "cpu":
+    if len(sizes) != input.dim() + 1:
         return None
     shape = session.call.func(input.stand_in(), *sizes).shape
     return session.view(Placed(rows, 0, 2), shape, input) if shape[2:] == input.shape[1:] else None

@@ -98,7 +98,7 @@ class Node(Deferred):
         self.edits: int | None = None  # torch's count of the value's edits, when it was made
         self.tensor: Callable[[], Tensor | None] = lambda: None  # the program's, while it is lazy
         self.grad_mode = torch.is_grad_enabled()
-        self.context = Context(self.grad_mode, torch.is_inference_mode_enabled(), self.device.type)
+        self.context = Context(self.grad_mode, torch.is_inference_mode_enabled())
         self.operands = call.operands()
         self.tracked = [self.grad_mode and operand.requires_grad for operand in self.operands]
         self.requires_grad = any(self.tracked)

@@ -6,17 +6,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.precision import narrowed, widened
+from .._core.projection import zeros_times
 from .._core.sparse import Factor, factor_of, product, weighted
 from .._native.torch_internals import coo_entries, is_weight, reshaped, stored_values
 from .._sparse import Incidences
 from . import densified, indices, learned, zeros
 from .calls import Call
-from .chains import Hop, Reduced
+from .chains import Added, Hop, Reduced
 from .densified import Densified, coo, is_finite, is_sparse
 from .gathers import as_source
-from .lazy import Node, form_of, is_row_major, real
+from .lazy import Node, form_of, is_row_major, node_of, real
 from .rules import is_number, rule, second_factor, spellings
-from .session import UNSEEN, Session, is_cpu_matrix, is_dense, is_like, is_plain
+from .session import (
+    UNSEEN,
+    Session,
+    is_constant,
+    is_cpu_matrix,
+    is_dense,
+    is_like,
+    is_plain,
+    may_read,
+)
 
 # With fewer entries than this, torch's sparse product is as quick as a call of ours.
 FEWEST_STORED = 1 << 9
@@ -41,12 +52,12 @@ def _times_learned(pairs: Incidences, matrix: Tensor, values: Tensor, x: Tensor)
 
 
 def _is_diagonal(matrix: Tensor) -> bool:
-    """Whether it is on the CPU, and its entries are (0, 0), (1, 1) and so on, to the last row."""
+    """Whether its entries are (0, 0), (1, 1) and so on, to the last row."""
     size = stored_values(matrix).shape[0]
-    if matrix.shape != (size, size) or not matrix.is_cpu:
+    if matrix.shape != (size, size) or not may_read(matrix):
         return False
     ids = coo_entries(matrix.detach().to_sparse_coo())[0]
-    return ids.equal(torch.arange(size, device="cpu").expand(2, size))
+    return ids.equal(torch.arange(size, device=ids.device).expand(2, size))
 
 
 def is_new(session: Session, matrix: Tensor) -> bool:
@@ -108,13 +119,28 @@ def _dense_product(session: Session, matrix: Tensor, x: Any) -> Tensor | None:
         return session.decline(operation, "too few of its entries are zero")
     session.habits.aggregates = True
     session.note(operation)
+    if not matrix.is_cpu:
+        return _on_device(session, factor, real(x))
     return zeros.Product.apply(matrix, factor, real(x))
+
+
+def _on_device(session: Session, factor: Factor, x: Tensor) -> Tensor:
+    """An aggregation with a bias, which spreads a NaN as the matrix's zeros would."""
+    row, shape = zeros_times(wide := widened(x)), (factor.pairs.num_e, x.shape[1])
+    if wide is not x:  # the row's gradient could overflow in half precision
+        return narrowed(product(wide, [factor], bias=row), x)
+    call = Call(functools.partial(product, factors=[factor]), (x,), {})
+    hop = node_of(session.defer(Hop(x, factor), shape, x, call, contiguous=True))
+    return session.defer(Added(hop, row), shape, x, Call(Tensor.add, (hop, row), {}))
 
 
 def _may_be_mostly_zero(matrix: Any) -> bool:
     if isinstance(matrix, Node):
         return form_of(matrix, Densified) is not None
-    return is_cpu_matrix(matrix) and not is_weight(matrix) and densified.is_cpu_constant(matrix)
+    is_read = is_cpu_matrix(matrix) or (
+        is_dense(matrix) and matrix.dim() == 2 and not matrix.is_cpu
+    )
+    return is_read and not is_weight(matrix) and is_constant(matrix)
 
 
 def _fits(matrix: Any, x: Any, dim: int, summed: int = 1) -> bool:
@@ -189,7 +215,7 @@ def _addmm(
 @rule("bmm")
 def _bmm(session: Session, input: Any, mat2: Any) -> Tensor | None:
     """A batch of constant COO matrices is one matrix, with them along its diagonal."""
-    if not is_plain(input) or input.layout != torch.sparse_coo or not input.is_cpu:
+    if not is_plain(input) or input.layout != torch.sparse_coo or not may_read(input):
         return None
     if input.sparse_dim() != 3 or input.dim() != 3 or input.requires_grad or not is_dense(mat2):
         return None

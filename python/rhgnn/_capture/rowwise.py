@@ -12,7 +12,7 @@ from .calls import Call
 from .gathers import Joined, Rows, Term
 from .lazy import Node, form_of, real
 from .rules import rule, second_factor, spellings
-from .session import Session, is_dense, is_like
+from .session import Session, is_cpu_matrix, is_dense, is_like
 from .terms import each_followed_by, followed_by, heads_divide, needs_gradient, owned
 
 
@@ -35,7 +35,7 @@ def fits_linear(x: Any, weight: Any, bias: Any) -> bool:
 
 
 def _project(x: Tensor, weight: Tensor) -> Tensor:
-    return projected(x, weight, None) if x.dim() == 2 else functional.linear(x, weight)
+    return projected(x, weight, None) if is_cpu_matrix(x) else functional.linear(x, weight)
 
 
 @rule(functional.linear, needs_lazy=True)
@@ -46,9 +46,7 @@ def linear(session: Session, input: Any, weight: Any, bias: Any = None) -> Tenso
     weight, shape = session.stable(real(weight)), (*input.shape[1:-1], weight.shape[0])
     terms: list[Term] = []
     for (rows, _), piece in zip(parts, weight.split([size for _, size in parts], 1), strict=True):
-        if not (more := each_followed_by(rows, needs_gradient(weight), shape, _project, piece)):
-            return None
-        terms += more
+        terms += each_followed_by(rows, needs_gradient(weight), shape, _project, piece)
     if bias is not None:
         if (i := next((i for i, t in enumerate(terms) if t.weight is None), None)) is None:
             return None
@@ -134,9 +132,9 @@ def _of_each_row(session: Session, input: Any = None, *args: Any, **kwargs: Any)
         is_by_row = dim in (-1, input.dim() - 1) and len(args) < 2 and not kwargs.get("dtype")
     else:
         is_by_row = not operands
-    term = owned(rows.terms[0], needs_gradient(input, *operands)) if is_by_row else None
-    if term is None:
+    if not is_by_row:
         return None
+    term = owned(rows.terms[0], needs_gradient(input, *operands))
     terms = [followed_by(term, input.shape[1:], func, *args, **kwargs)]
     form = Rows(terms, is_shortcut=True, saves_result=func in _SAVING_RESULT)
     return session.defer(form, input.shape, input)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.precision import FULL_PRECISION
+from .._core.precision import narrowed
 from .._core.sparse import Factor, pairs_of
 from .._native.torch_internals import is_learned
 from . import indices
@@ -16,7 +16,7 @@ from .chains import Added, Hop, Reduced, part_of
 from .gathers import Rows, Term, is_rows_dim, rows_of
 from .lazy import Form, Node, Operand, form_of, is_row_major, node_of, real
 from .rules import OUT_OF_PLACE, is_number, rule, spellings
-from .session import Session, is_dense
+from .session import Session, is_dense, may_read
 
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
 
@@ -145,8 +145,8 @@ def _form(
         return replace(forms[0], is_onto_zeros=not include_self)
     scale = None
     if reduce == "mean":
-        like = terms[0].source
-        counts = torch.full((size,), float(include_self), dtype=like.dtype, device=like.device)
+        dtype = torch.promote_types(terms[0].source.dtype, torch.float32)
+        counts = index.new_full((size,), float(include_self), dtype=dtype)
         ones = counts.new_ones(()).expand(len(index))
         scale = counts.index_add_(0, index, ones).clamp_min_(1).reciprocal_()
     hops = [form for form in forms if isinstance(form, Hop)]
@@ -186,8 +186,9 @@ class _Sum(Form):
     def compute(self, node: Node) -> Tensor:
         parts = [part_of(node, form) for form in self.forms]
         total = sum(parts[1:], parts[0])
-        scale = self.scale
-        return total if scale is None else total * scale.view(-1, *[1] * (node.dim() - 1))
+        if self.scale is None:
+            return total
+        return narrowed(total * self.scale.view(-1, *[1] * (node.dim() - 1)), total)
 
 
 def _both(name: str) -> Callable[[Any], Any]:
@@ -213,7 +214,7 @@ def _scatter_reduce(
     session: Session, input: Any, dim: Any, index: Any, src: Any, reduce: Any,
     include_self: Any = True,
 ) -> Tensor | None:  # fmt: skip
-    if src.dim() < 2 or src.dtype not in FULL_PRECISION or getattr(index, "shape", ()) != src.shape:
+    if src.dim() < 2 or not is_dense(src) or getattr(index, "shape", ()) != src.shape:
         return None
     return _scatter(
         session, input, dim, indices.by_row(index, src.shape), src, reduce, include_self
@@ -239,7 +240,9 @@ def _segment_reduce(
     if not form_of(data, Rows) or (lengths is None) == (offsets is None):
         return None
     given = lengths if offsets is None else offsets
-    if reduce not in ("sum", "mean") or not indices.is_index(given, torch.device("cpu")):
+    if reduce not in ("sum", "mean") or not indices.is_index(given, data.device):
+        return None
+    if not may_read(given):
         return None
     lengths = given if offsets is None else offsets.diff()
     # Torch gives an empty segment's mean as NaN.

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .._core.precision import FULL_PRECISION
-from .._native import buffers, torch_internals
-from . import profile, writes
+from .._native import buffers, torch_internals, tracing
+from .._ops.checks import DTYPES
+from . import autocast, profile, writes
 from .calls import NO_CALL, Call, mapped
 from .lazy import Form, Lazy, Node, Operand, exchange, new_lazy, node_of, real
 from .rules import DESCRIBING, OUT_OF_PLACE, RULES, Rule
@@ -52,14 +53,28 @@ local, _numbers = _Local(), itertools.count()
 
 
 def is_dense(operand: Any) -> bool:
-    """Whether it is a Node, or a dense tensor that our kernels take in its own precision."""
+    """Whether it is a Node, or a dense tensor of a floating-point type that our ops take."""
     return type(operand) is Node or (
-        is_plain(operand) and operand.layout == torch.strided and operand.dtype in FULL_PRECISION
+        is_plain(operand) and operand.layout == torch.strided and operand.dtype in DTYPES
     )
 
 
 def is_cpu_matrix(operand: Any) -> bool:
-    return is_dense(operand) and operand.dim() == 2 and operand.device.type == "cpu"
+    """Whether Go's products take it."""
+    is_matrix = is_dense(operand) and operand.dim() == 2
+    return is_matrix and operand.device.type == "cpu" and operand.dtype in FULL_PRECISION
+
+
+def may_read(tensor: Tensor) -> bool:
+    """Whether a rule may look at its contents.
+
+    On a GPU that is a wait. A replay leaves it out for a constant, and would be cut by any other.
+    """
+    return tensor.is_cpu or not (torch_internals.is_learned(tensor) or tracing.varies(tensor))
+
+
+def is_constant(tensor: Tensor) -> bool:
+    return may_read(tensor) and not (tensor.requires_grad and torch.is_grad_enabled())
 
 
 def is_like(other: Any, like: Operand, shape: Any = None) -> bool:
@@ -249,6 +264,8 @@ class Session(TorchFunctionMode):
         rules: list[Rule] = RULES.get(func, [])
         if has_lazy:
             args, kwargs = mapped(node_or_same, args), mapped(node_or_same, kwargs)
+        if torch_internals.is_any_autocast_enabled():
+            return self._under_autocast(Call(func, args, kwargs), has_lazy)
         self.call = Call(func, args, kwargs)
         try:
             for each in rules:
@@ -264,6 +281,27 @@ class Session(TorchFunctionMode):
         finally:
             self.call = NO_CALL
         return None
+
+    def _under_autocast(self, call: Call, has_lazy: bool) -> Any:
+        """Makes autocast's casts, so that the rules, and what they defer, can run with it off."""
+        func, args, kwargs = call
+        floats = [o for o in call.operands() if o.dtype in DTYPES and o.dtype != torch.float64]
+        devices = {operand.device for operand in floats}
+        if "out" in kwargs or not all(autocast.is_known(func, device) for device in devices):
+            return None
+        dtypes = {autocast.dtype_for(func, device) for device in devices}
+        with torch_internals.without_any_autocast():
+            if all(dtypes <= {None, operand.dtype} for operand in floats):
+                return self._apply(func, args, kwargs, has_lazy)
+            dtype = dtypes.pop()
+            if dtypes or dtype is None or (dtype == torch.float32 and not has_lazy):
+                return None
+            cast = {id(operand): self.cast(operand, dtype) for operand in floats}
+            args, kwargs = mapped(lambda item: cast.get(id(item), item), (args, kwargs))
+            result = self._apply(func, args, kwargs, has_lazy)
+            if result is None and func is torch.nn.functional.linear:
+                return Call(func, args, kwargs).run(real)  # which saves making the casts twice
+            return result
 
     def _in_place(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
         """The lazy tensor takes the place of the result of ``func``, which edits nothing."""
@@ -292,9 +330,7 @@ class Session(TorchFunctionMode):
 
         A rule asks before it acts.
         """
-        if torch_internals.is_any_autocast_enabled():
-            reason = "autocast is on"
-        elif torch_internals.may_be_repeated():
+        if torch_internals.may_be_repeated():
             reason = "it is inside a checkpoint or an autograd.Function"
         elif torch_internals.is_transformed() or torch_internals.in_forward_ad():
             reason = "it is inside a torch.func transform"
@@ -341,6 +377,13 @@ class Session(TorchFunctionMode):
             return self._apply(func, args, kwargs, True)
         finally:
             self.call = call
+
+    def cast(self, operand: Operand, dtype: torch.dtype) -> Any:
+        """``operand.to(dtype)``, which is lazy if a rule takes it."""
+        if operand.dtype == dtype:
+            return operand
+        lazy = self.instead(Tensor.to, operand, dtype) if type(operand) is Node else None
+        return real(operand).to(dtype) if lazy is None else node_or_same(lazy)
 
     def attempt(self, work: Callable[..., Any], *args: Any) -> Any:
         """``work(*args)``, or None where it would leave the call to torch."""

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from .._core.sparse import normalised
+from .._native import tracing
 from .._native.torch_internals import reshaped
 from .._sparse import Incidences
 from . import indices
@@ -65,11 +66,9 @@ def _at(operand: Any, *stages: _Stage) -> _Softmax | None:
 
 
 def _are_peaks(operand: Any) -> bool:
-    """Whether it is a lazy scatter by maximum on the CPU, of its rows by its index."""
+    """Whether it is a lazy scatter by maximum, of its rows by its index."""
     is_max = getattr(form := form_of(operand, Reduced), "reduce", None) == "max"
-    return (
-        is_max and (form.only_first or not operand.requires_grad) and operand.device.type == "cpu"
-    )
+    return is_max and (form.only_first or not operand.requires_grad)
 
 
 def _have_same_values(a: Any, b: Any) -> bool:
@@ -79,7 +78,7 @@ def _have_same_values(a: Any, b: Any) -> bool:
     a, b = node_or_same(a), node_or_same(b)
     if Node in (type(a), type(b)):
         return a is b
-    return a.is_set_to(b)
+    return (tracing.untraced(Tensor.is_set_to) if tracing.has_made(b) else Tensor.is_set_to)(a, b)
 
 
 def _shifted(scores: Tensor, index: Tensor, size: int) -> Tensor:

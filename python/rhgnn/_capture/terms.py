@@ -26,7 +26,7 @@ def followed_by(
     return term._replace(source=Node(call, None, (source.shape[0], *shape), source))
 
 
-def owned(term: Term, saves: bool) -> Term | None:
+def owned(term: Term, saves: bool) -> Term:
     """The term on a copy of just the rows that it reads, if the next call needs that.
 
     A call that ``saves`` its input must not fail when the program later edits the source. And a NaN
@@ -37,8 +37,6 @@ def owned(term: Term, saves: bool) -> Term | None:
         return term
     if index is None:
         return followed_by(term, source.shape[1:], Tensor.clone)._replace(is_own=True)
-    if not index.is_cpu:
-        return None  # counting the rows would wait for the device
     size, find = source.shape[0], functools.partial(_rows_read, source.shape[0])
     nbytes = 12 * index.shape[0] + 8 * size
     key = "rows read", size
@@ -53,7 +51,7 @@ def owned(term: Term, saves: bool) -> Term | None:
 
 def _rows_read(size: int, index: Tensor) -> tuple[Tensor, Tensor] | None:
     """The rows that the index names, and the index into those. It is None if they are all."""
-    is_read = torch.zeros(size, dtype=torch.bool, device="cpu").index_fill_(0, index.long(), True)
+    is_read = index.new_zeros(size, dtype=torch.bool).index_fill_(0, index.long(), True)
     kept = is_read.nonzero().squeeze(1)
     return None if len(kept) == size else (kept, is_read.cumsum(0).sub_(1).index_select(0, index))
 
@@ -62,9 +60,8 @@ def needs_gradient(*operands: Any) -> bool:
     return torch.is_grad_enabled() and any(getattr(o, "requires_grad", False) for o in operands)
 
 
-def each_followed_by(rows: Rows, saves: bool, shape: Any, func: Any, other: Any) -> Any:
-    terms: list[Any] = [owned(term, saves) for term in rows.terms]
-    return [followed_by(term, shape, func, other) for term in terms] if all(terms) else None
+def each_followed_by(rows: Rows, saves: bool, shape: Any, func: Any, other: Any) -> list[Term]:
+    return [followed_by(owned(term, saves), shape, func, other) for term in rows.terms]
 
 
 def heads_divide(rows: Rows, count: int) -> bool:

@@ -6,21 +6,26 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from .._native import tracing
 from .._native.abi import LayerSpec
 from .._native.torch_internals import is_transformed, is_wrapper, may_be_repeated
 from .._ops import project as ops
-from .._ops.activate import draw_seed
+from .._ops.activate import draw_seed, drop_entries
 from .._ops.backends import choice, compressed
+from .._ops.backends.cpu import CPU
+from .._ops.backends.cuda import Cuda
 from .._ops.backends.dropout import seed_value
 from .._ops.checks import check_device
 from .._ops.definition import is_direct
 from .._ops.placement import most_entries
+from .._ops.reduce import segment_sum
 from .._sparse import entries
 from .config import settings
 from .epilogue import activated, drop, rate_of
 from .modules import is_stock, is_stock_linear
-from .precision import FULL_PRECISION, is_autocast, widened, without_autocast
+from .precision import FULL_PRECISION, is_autocast, narrowed, widened, without_autocast
 from .sharded import Sharded
+from .sparse import Factor
 
 # From this many output elements, reusing memory saves more than another op costs.
 _REUSE_FROM = 1 << 17
@@ -88,7 +93,28 @@ def sparse_multiplier(
 
 def _pays_on_device(x: Tensor, weight: Tensor) -> bool:
     most = most_entries(LayerSpec(len(x), in_width=x.shape[1], out_width=len(weight)))
-    return most > 0 and x.dtype != torch.float64 and entries.is_worth_reading(x, weight, most)
+    may_pay = most > 0 and x.dtype != torch.float64 and not tracing.varies(x)
+    return may_pay and entries.is_worth_reading(x, weight, most)
+
+
+def zeros_times(x: Tensor) -> Tensor:
+    """What a row of zeros times x gives: NaN in each column that has a NaN or an infinity.
+
+    Added to a product that skips zeros, it spreads those both ways with no check on the host.
+    """
+    return x.mean(0) * 0
+
+
+def project_entries(features: Factor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """``F.linear`` of the matrix with these entries. It looks nothing up, and so never waits."""
+    pairs, values = features
+    assert values is not None
+    # By way of a vector, the weight's gradient comes back contiguous.
+    rows = widened(weight).flatten().view(weight.shape).t()
+    (structure, to_edges), zeros = pairs.as_hop(), zeros_times(rows)
+    column = values.to(rows.dtype).unsqueeze(1)
+    z = segment_sum(rows.contiguous(), column, None, to_edges, structure)
+    return narrowed(z.add_(zeros if bias is None else zeros + bias), weight)
 
 
 def projected(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -142,14 +168,19 @@ def project_dropped(linear: nn.Linear, dropout: nn.Module, x: Tensor) -> Tensor:
     """``linear(dropout(x))``, for a model's input. Only its non-zeros are drawn for."""
     rate = rate_of(dropout) if is_stock(dropout, nn.Dropout) else 0.0
     is_dense = rate > 0 and x.layout == torch.strided and x.shape[1] >= compressed.NARROWEST
-    is_input = is_dense and is_direct(x) and is_constant(x) and can_project(linear, x)
+    # A GPU's route is made of ops, which a replay can record.
+    is_eager = is_direct(x) or (tracing.local.tracer is not None and not x.is_cpu)
+    is_input = is_dense and is_eager and is_constant(x) and can_project(linear, x)
     if not (is_input and (x.is_cpu or _pays_on_device(x, linear.weight))):
         return project(linear, drop(dropout, x))
-    seed = draw_seed(rate, x)
-    if (features := choice.backend_for(x).features(x, rate, seed_value(seed, rate, x))) is None:
-        return project(linear, activated(x, False, rate, seed))
-    matrix = features.as_coo(x)
-    return ops.project(matrix, linear.weight, compressed.token_for(matrix, features), linear.bias)
+    seed, backend = draw_seed(rate, x), choice.backend_for(x)
+    if backend is CPU and (features := CPU.features(x, rate, seed_value(seed, rate, x))):
+        token = compressed.token_for(matrix := features.as_coo(x), features)
+        return ops.project(matrix, linear.weight, token, linear.bias)
+    if isinstance(backend, Cuda) and (found := entries.entries_of(x)) and found.unchecked is None:
+        values = drop_entries(found.values, rate, seed, found.pairs)
+        return project_entries(Factor(found.pairs, values), linear.weight, linear.bias)
+    return project(linear, activated(x, False, rate, seed))
 
 
 def _head_dots(z: Tensor, vectors: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from .._sparse.pairs import pairs_of
 from .._sparse.products import product_of
 from .aggregate import reduce
 from .epilogue import activated
-from .precision import FULL_PRECISION, narrowed, widened
+from .precision import FULL_PRECISION, narrowed, summable, widened
 from .reuse import strategy_bits
 
 __all__ = ["Factor", "dots", "factor_of", "normalised", "pairs_of", "product", "weighted"]
@@ -40,6 +40,12 @@ def product(
     There are one or two factors, and one scale more. Their numbers get no gradient, and are baked
     into a plan once they are reused. A caller that records no gradient says so by ``saves=False``.
     """
+    if x.is_cpu and x.dtype in (torch.float16, torch.bfloat16):
+        bias, residual = (None if term is None else term.float() for term in (bias, residual))
+        return product(
+            x.float(), factors, scales,
+            bias=bias, residual=residual, relu=relu, rate=rate, seed=seed, saves=saves,
+        ).to(x.dtype)  # fmt: skip
     scales = [None] * (len(factors) + 1) if scales is None else scales
     factors, scales, can_bake = _checked(x, factors, scales)
     seed, known = draw_seed(rate, x) if seed is None else seed, None
@@ -67,8 +73,8 @@ def _checked(
     """The factors and scales as constants, and whether they may be baked."""
     if len(factors) not in (1, 2) or len(scales) != len(factors) + 1:
         raise ValueError(f"a product has 1 or 2 factors and a scale more, not {len(factors)}")
-    if x.dim() != 2 or x.dtype not in (FULL_PRECISION if x.is_cpu else DTYPES):
-        raise TypeError(f"expected a float32 or float64 matrix, not {x.dtype} {tuple(x.shape)}")
+    if x.dim() != 2 or x.dtype not in DTYPES:
+        raise TypeError(f"expected a floating-point matrix, not {x.dtype} {tuple(x.shape)}")
     sizes, checked, can_bake = [x.shape[0]], [], True
     summed = torch.promote_types(x.dtype, torch.float32)
 
@@ -110,15 +116,15 @@ def weighted(
 
 def dots(senders: Tensor, receivers: Tensor, pairs: Incidences, heads: int) -> Tensor:
     """For each pair and head, its sender's row times its receiver's."""
+    a, b = summable(senders), summable(receivers)
     if pairs.kind == LISTED and pairs.edges is not None:
-        return listed_dots(senders, receivers, pairs.members, pairs.edges, heads)
+        return narrowed(listed_dots(a, b, pairs.members, pairs.edges, heads), senders)
     structure, to_edges = pairs.as_hop()
-    sides = (senders, receivers) if to_edges else (receivers, senders)
-    return pair_dots(*sides, None, heads, structure)
+    return narrowed(pair_dots(*((a, b) if to_edges else (b, a)), None, heads, structure), senders)
 
 
 def normalised(scores: Tensor, pairs: Incidences) -> Tensor:
     """The softmax of each column of the pairs' scores, within each receiver."""
     structure, to_edges = pairs.as_hop()
-    shares = segment_softmax(scores, to_edges, structure)
+    shares = narrowed(segment_softmax(summable(scores), to_edges, structure), scores)
     return structure.forms.watch(shares) if structure.is_on_device else shares

@@ -77,6 +77,8 @@ def describe_call(tensors: tuple[Tensor | None, ...]) -> tuple[Any, ...] | None:
 is_transformed = torch._C._are_functorch_transforms_active
 without_transforms = pyfunctorch.temporarily_clear_interpreter_stack
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+# Inside, autocast is off for every device.
+without_any_autocast = torch._C._DisableAutocast
 # Inside, the innermost `TorchFunctionMode` sees nothing.
 without_top_mode = torch.overrides._pop_mode_temporarily
 # Inside, no mode and no subclass sees a call.

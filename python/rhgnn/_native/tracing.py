@@ -90,6 +90,12 @@ def varies(tensor: torch.Tensor) -> bool:
     return bool(value and value.varies())
 
 
+def has_made(tensor: torch.Tensor) -> bool:
+    """Whether its memory comes from a trace's own steps, and so is shared alike in each replay."""
+    value = local.tracer and local.tracer.known(tensor)
+    return bool(value) and not any(memory.is_external for memory in value.memories)
+
+
 class Function(torch.autograd.Function):
     """A Function that is one step of a trace. No mode is shown a Function's ``apply``."""
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._native import streams
+from .._sparse import Incidences
 from .backends import choice, dropout, seeds
 from .backends.interface import Backend, RowEpilogue
 from .checks import check_device, matrix
@@ -61,4 +62,24 @@ class Activate(Op[tuple[Tensor, Tensor]]):
         return {"x": gate(grad, mask, 0, self.rate, False, grad.shape[0], None)[0]}
 
 
-activate = define(Activate)
+@dataclass
+class DropEntries(Op[Tensor]):
+    """What ``activate`` leaves of a matrix's entries, whose pairs lead from columns to rows."""
+
+    values: Tensor
+    rate: float
+    seed: Tensor | None
+    structure: Incidences
+
+    def run(self, backend: Backend) -> Tensor:
+        values, count = self.values, self.structure.count
+        if values.shape != (count,) or values.dtype != torch.float32:
+            raise ValueError(f"expected a float32 value for each of the {count} entries")
+        seed = dropout.seed_value(self.seed, self.rate, values)
+        return backend.drop_entries(values.contiguous(), self.structure, self.rate, seed)
+
+    def fake(self) -> Tensor:
+        return self.values.new_empty(self.values.shape)
+
+
+activate, drop_entries = define(Activate), define(DropEntries)

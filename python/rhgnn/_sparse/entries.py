@@ -179,6 +179,19 @@ def packed(places: Tensor, values: Tensor, count: int) -> Tensor:
     return torch.cat([runs.int().flatten(), values.float().view(torch.int32)])
 
 
+def compact_copy(x: Tensor) -> Tensor:
+    """A private copy for the cache's comparison. That of a matrix of mostly zeros is packed."""
+    is_matrix = x.dim() == 2 and x.dtype == torch.float32 and x.is_contiguous()
+    if x.is_cpu or not is_matrix or x.is_neg() or not 0 < x.numel() <= LIMIT:
+        return cache.private_copy(x)
+    if entry := cache.find("entries", (x,)):
+        return entry.ready_copies()[0]
+    with torch.inference_mode(False):
+        if int((numbers := x.detach().view(-1)).count_nonzero()) * _SPARSEST > len(numbers):
+            return cache.private_copy(x)
+        return packed(places := numbers.nonzero()[:, 0], numbers[places], len(numbers))
+
+
 def is_packed(given: Tensor, kept: Tensor) -> bool:
     return given.is_floating_point() and not kept.is_floating_point()
 

@@ -30,17 +30,19 @@ def factor_of(matrix: Tensor, is_new: bool = False) -> Factor | None:
     """A floating-point matrix as a Factor, or None where a sparse product would not pay.
 
     The zeros of a dense matrix are left out, so unlike a dense product's they do not spread a NaN
-    or an infinity. On the CPU, only float32 and float64 are read, and nothing is kept of a sparse
-    matrix that ``is_new`` at each step.
+    or an infinity. On the CPU, a dense one is read only in float32 or float64. A matrix that
+    ``is_new`` at each step gets no plan.
     """
-    halves = () if matrix.is_cpu else (torch.float16, torch.bfloat16)
+    halves = (
+        () if matrix.is_cpu and matrix.layout == torch.strided else (torch.float16, torch.bfloat16)
+    )
     if matrix.dim() != 2 or matrix.dtype not in (torch.float32, torch.float64, *halves):
         return None
     (rows, columns), layout = matrix.shape, matrix.layout
     if not 0 < min(rows, columns) <= max(rows, columns) <= LIMIT // 3:
         return None
     if layout == torch.strided and not matrix.is_cpu:
-        return _from_device(matrix)
+        return _from_device(matrix, is_new)
     if layout == torch.strided:
         return None if matrix.is_neg() else _from_dense(matrix)
     if matrix.dense_dim():
@@ -68,11 +70,13 @@ def _read_rows(bounds: Tensor, ids: Tensor, senders: int, read: Any = pairs_of) 
     return read(ids, rows, senders, len(bounds) - 1)
 
 
-def _from_device(matrix: Tensor) -> Factor | None:
+def _from_device(matrix: Tensor, is_new: bool) -> Factor | None:
     """The host reads the pairs, for a plan, once they are reused."""
     if (found := entries_of(matrix)) is None or found.unchecked is not None:
         return None
     pairs, values = found.pairs, found.values
+    if is_new:
+        return Factor(pairs, values)
     stored = pairs.t() if pairs.is_transposed else pairs
     entry = cache.find("on host", (), stored.members)
     if entry is None and pairs.is_on_device and should_read(pairs):

@@ -85,7 +85,6 @@ def test_both_products_with_and_without_dropout(kernels, form, dtype, dense_prod
         assert_close(y.cpu().double(), x @ weight.double().T + bias, TOLERANCES[dtype])
         found = weight_grad(given, there[2], token)
         assert_close(found.cpu().double(), grad.double().T @ x, TOLERANCES[dtype])
-        assert_close(features.as_coo(given).cpu().double().to_dense(), x, TOLERANCES[dtype])
     assert dense_products == []
 
 

@@ -30,6 +30,7 @@ def samples(graph):
         "pair_scores": [(rand(n, 2), rand(m, 2), 0.2, 0.001, 5.0, 0.3, seed, *graph)],
         "block_sums": [(torch.randn(n, 3), torch.tensor([0, 2, 2, 3]).int(), rows)],
         "compress": [(sparse,)],
+        "drop_entries": [(torch.randn(k), 0.5, seed, *graph)],
         "ends": [(torch.empty(0), *graph)],
         "hypergcn_endpoints": [(torch.randn(n), *graph)],
         "propagate_epilogue": [

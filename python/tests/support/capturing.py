@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import rhgnn
-from rhgnn._capture import dense, densified, indices, matrices, session
+from rhgnn._capture import dense, densified, dropout, indices, matrices, session
 from support.oracles import assert_close
 
 NUM_V, NUM_E, COUNT, WIDTH = 23, 11, 90, 8
@@ -21,6 +21,8 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(dense, "_LEAST_WORK", 1)
     monkeypatch.setattr(matrices, "FEWEST_STORED", 1)
     monkeypatch.setattr(densified, "FEWEST", 1)
+    monkeypatch.setattr(densified, "most_entries", lambda spec: spec.vertices * spec.in_width // 5)
+    monkeypatch.setattr(dropout, "FEWEST_ON_DEVICE", 1)
     monkeypatch.setattr(session.Session, "has_paid", lambda self: self.has_captured)
 
 

@@ -188,7 +188,9 @@ def placed(request, monkeypatch):
         if has_kernels:
             request.getfixturevalue("standin")
         monkeypatch.setattr(choice, "has_kernels", lambda device: True)
-        monkeypatch.setattr(choice, "_chosen", {CPU: standin_kernels() if has_kernels else None})
+        found = standin_kernels() if has_kernels else None
+        monkeypatch.setattr(choice, "_chosen", dict.fromkeys((CPU, pretend.DEVICE), found))
+        monkeypatch.setattr(torch, "tensor", pretend.tensor)
         for module in (scatter, device_nearest):
             monkeypatch.setattr(module, "is_intercepted", lambda: False)
         monkeypatch.setattr(placement, "_is_uploaded_to", lambda device: device == pretend.DEVICE)

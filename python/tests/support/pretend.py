@@ -4,10 +4,12 @@ It refuses what CUDA refuses, which is mixing devices, and records what would ma
 """
 
 import contextlib
+import functools
 import threading
 
 import pytest
 import torch
+from torch.library import _scoped_library
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
     _disable_current_modes,
@@ -15,6 +17,7 @@ from torch.utils._python_dispatch import (
 )
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from rhgnn._capture import autocast
 from rhgnn._core import executor
 from rhgnn._ops import compare, definition, layer
 from rhgnn._ops.backends import choice
@@ -27,6 +30,10 @@ aten = torch.ops.aten
 _READS = (aten._local_scalar_dense, aten.equal, aten.nonzero, aten.is_nonzero)
 _MAY_MIX = (aten.copy_, aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 _RENAMING = (aten._unsafe_view.default, aten.is_coalesced.default, aten.sparse_dim.default)
+_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA)
+# Those of CUDA's lists for autocast that the tests' programs reach.
+_IN_HALF = "linear matmul mm addmm bmm einsum _sparse_mm"
+_IN_SINGLE = "sum sum.dim_IntList exp layer_norm softmax.int pow.Tensor_Scalar"
 _ON_HOST = ("members", "indptr", "weights", "owners", "seed", "endpoints", "constant")
 
 
@@ -54,6 +61,36 @@ def binding_under_modes():
         yield
 
 
+@contextlib.contextmanager
+def obeying_cudas_autocast():
+    """``torch.autocast("cuda")`` casts this device's tensors too."""
+
+    def kernel(name, in_half, *args, **kwargs):
+        packet, _, overload = name.partition(".")
+        dtype = torch.get_autocast_dtype("cuda") if in_half else torch.float32
+        with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+            args = tree_map_only(
+                Elsewhere, lambda t: t.to(dtype) if t.is_floating_point() else t, args
+            )
+            return getattr(getattr(aten, packet), overload or "default")(*args, **kwargs)
+
+    def as_on_cuda(usual):
+        return lambda func, device: usual(
+            func, torch.device("cuda") if device == DEVICE else device
+        )
+
+    with pytest.MonkeyPatch.context() as patch, _scoped_library("aten", "IMPL") as library:
+        for name in (*_IN_HALF.split(), *_IN_SINGLE.split()):
+            library.impl(
+                name, functools.partial(kernel, name, name in _IN_HALF.split()), "AutocastCUDA"
+            )
+        for name in ("is_known", "dtype_for"):
+            patch.setattr(autocast, name, as_on_cuda(getattr(autocast, name)))
+        patch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
+        patch.setattr(torch.cuda, "is_bf16_supported", lambda *_, **__: True)
+        yield
+
+
 def _backend_for(x, usual=choice.backend_for):
     if not getattr(_pretending, "now", False):
         return usual(x)
@@ -78,6 +115,7 @@ class Elsewhere(torch.Tensor):
         if values.layout == torch.strided:
             layout += values.stride(), values.storage_offset()
         options = {"dtype": values.dtype, "device": DEVICE, "layout": values.layout}
+        options["_extra_dispatch_keys"] = _AUTOCAST
         tensor = cls._make_wrapper_subclass(cls, *layout, **options)
         tensor.held = values
         return tensor
@@ -88,6 +126,13 @@ class Elsewhere(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
         raise RuntimeError("this tensor has outlived its Pretence")
+
+
+def tensor(data, *, device=None, usual=torch.tensor, **options):
+    """Torch's own makes an empty tensor for "meta", which no mode sees."""
+    if device is None or torch.device(device) != DEVICE:
+        return usual(data, device=device, **options)
+    return usual(data, device=CPU, **options).to(DEVICE)
 
 
 def _is_host_array(value):

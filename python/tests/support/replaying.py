@@ -1,5 +1,6 @@
 """Runs a model beside its plain twin, on the CPU or on a device that has CUDA graphs."""
 
+import contextlib
 import copy
 
 import pytest
@@ -17,10 +18,42 @@ def device(request, monkeypatch, at_any_size):
     if request.param == "cpu":
         yield CPU
         return
+    yield from (place.device for place in _with_graphs(request, monkeypatch))
+
+
+@pytest.fixture(params=["kernels-0"])
+def gpu(request, monkeypatch, at_any_size):
+    """The Place of a device that has CUDA graphs."""
+    yield from _with_graphs(request, monkeypatch)
+
+
+def _with_graphs(request, monkeypatch):
     for place in devices.placed(request, monkeypatch):
         devices.let_capture_see(place, monkeypatch)
         devices.with_graphs(place, monkeypatch)
-        yield place.device
+        yield place
+
+
+def stepping(model, *inputs, mode=contextlib.nullcontext):
+    """A forward and a backward pass, with no loss between them."""
+
+    def step():
+        model.zero_grad()
+        with mode():
+            y = model(*inputs)
+        y.backward(y.detach())
+
+    return step
+
+
+def assert_two_graphs(place, step):
+    """Counts a steady step, which only the pretend device can."""
+    if pretence := place.pretence:
+        pretence.launches, pretence.waits = [], []
+        step()
+        launches, waits = pretence.launches, pretence.waits
+        assert launches.count("graph") == 2 and len(launches) <= 10, launches
+        assert len(waits) <= 1, waits
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..._native import torch_internals
-from ..._sparse import cache
+from ..._sparse.entries import compact_copy
 from ..calls import Call
 from ..lazy import Lazy, real
 from . import state
@@ -45,7 +45,7 @@ class Slot:
     like: tuple[Any, ...] = ()
 
     def keep_copy(self, tensor: Tensor) -> int:
-        self.copies, self.latest = [*map(cache.private_copy, words(tensor))], weakref.ref(tensor)
+        self.copies, self.latest = [*map(compact_copy, words(tensor))], weakref.ref(tensor)
         return sum(copy.nbytes for copy in self.copies)
 
 

@@ -32,14 +32,6 @@ class DeviceFeatures(NamedTuple):
     # Inside a CUDA graph: the dense matrix, and flags that each replay sets if that has changed.
     check: tuple[Tensor, Tensor] | None = None
 
-    def as_coo(self, like: Tensor) -> Tensor:
-        """As for Features, but an entry that has been dropped stays, as a zero."""
-        ids = torch.stack(self.pairs.segments(False, like.device)[3:]).long()
-        values = self.values.to(like.dtype, copy=True)
-        return torch.sparse_coo_tensor(
-            ids, values, like.shape, device=like.device, check_invariants=False
-        )
-
 
 def read(
     x: Tensor, rows: Tensor | None = None, rate: float = 0.0, seed: int = 0

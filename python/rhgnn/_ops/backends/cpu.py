@@ -163,6 +163,7 @@ class Cpu:
     def compress(self, x: Tensor) -> Tensor:
         return compressed.token_for(x, compressed.read(x))
 
+    drop_entries = staticmethod(TORCH.drop_entries)
     project = staticmethod(products.project)
     weight_grad = staticmethod(products.weight_grad)
 

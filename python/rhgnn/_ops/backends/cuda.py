@@ -327,11 +327,15 @@ class Cuda:
         features = features or self._read(x, given, None if is_watched else where, rate)
         if features is None or rate == 0:
             return features
-        lists, out = features.pairs.segments(True, x.device), torch.empty_like(features.values)
-        tensors = lists.pair_senders, lists.pair_receivers, features.values, out
+        values = self.drop_entries(features.values, features.pairs, rate, seed)
+        return features._replace(values=values)
+
+    def drop_entries(self, values: Tensor, pairs: Incidences, rate: float, seed: Seed) -> Tensor:
+        lists, out = pairs.segments(True, values.device), torch.empty_like(values)
+        tensors = lists.pair_senders, lists.pair_receivers, values, out
         end = RowEpilogue(NOTHING, rate=rate, seed=seed).as_call()
         self._call("cuda_drop_entries", len(out), *map(address, tensors), end)
-        return features._replace(values=out)
+        return out
 
     def _read(
         self, x: Tensor, given: list[Tensor], where: list[Any] | None, rate: float

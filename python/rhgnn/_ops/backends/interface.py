@@ -140,6 +140,10 @@ class Backend(Protocol):
     ) -> Features | DeviceFeatures | None:
         """What a token holds for x after this dropout, or None if x is to stay as it is."""
 
+    def drop_entries(
+        self, values: Tensor, pairs: Incidences, rate: float, seed: Seed
+    ) -> Tensor: ...
+
     def compress(self, x: Tensor) -> Tensor: ...
 
     def project(

@@ -146,6 +146,11 @@ class Torch:
     def features(self, x: Tensor, rate: float = 0.0, seed: Seed = 0) -> None:
         """Torch's own products take x as it is."""
 
+    def drop_entries(self, values: Tensor, pairs: Incidences, rate: float, seed: Seed) -> Tensor:
+        columns, rows = self.ends(pairs, values.device)
+        is_kept = dropout.is_kept_at(seed, rows, columns.int().unsqueeze(1), rate)
+        return torch.where(is_kept.squeeze(1), values * dropout.scale(rate), 0)
+
     def compress(self, x: Tensor) -> Tensor:
         return torch.zeros(1, dtype=torch.int64, device=x.device)
 
