@@ -19,14 +19,16 @@ def fold(trace: Tracer, outputs: list[Value]) -> Folded:
     trusted = {value for value in trace.externals if _may_be_compared(trace, value)}
     if not trace.read <= trusted:
         trace.refuse(CHANGING_STRUCTURE)
-    constant = [step for step in trace.steps if not step.varies and step.roots <= trusted]
+    constant = {step for step in trace.steps if not step.varies and step.roots <= trusted}
     folded, remade = _foldable(trace, set(constant), outputs)
     needed, steps, compared = set(outputs), list[Step](), set(trace.read)
     memories = {memory for value in outputs for memory in value.memories}
     for step in reversed(trace.steps):
-        if step in folded:
-            compared |= step.roots if _is_check(step) or _gives(step, needed, memories) else set()
-        elif _has_effect(step) or _gives(step, needed, memories):
+        gives = _gives(step, needed, memories)
+        # A constant's view is not kept, but if only its size is used, it need not be made either.
+        if step in folded or (step in constant and not (gives or step.written)):
+            compared |= step.roots if _is_check(step) or gives else set()
+        elif _has_effect(step) or gives:
             steps.append(step)
             needed.update(step.inputs)
             memories.update(memory for value in step.inputs for memory in value.memories)
