@@ -1,6 +1,7 @@
 """Loads a data set through dhg, or from a file of its name."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +62,27 @@ def load(name: str, root: FilePath | None = None) -> Dataset:
         if root is not None:
             raise FileError(root, f"has neither {name}.npz nor dhg's folder {given.name}")
         given = kind()
+    elif folder:
+        given.fetch_files = partial(_check, given.data_root)
     offline = f"Without a network, put its files in {given.data_root}. dhg could not load it"
     with guarded(name, offline):
         return of_dhg(given, as_published=True)
+
+
+def _check(folder: Path, files: list[dict[str, str]]) -> None:
+    """Stands in for dhg's fetching, which would delete a user's file that has another checksum."""
+    from dhg.utils import download
+
+    for file in files:
+        if not (path := folder / file["filename"]).is_file():
+            raise FileError(path, "is missing from this copy of dhg's folder")
+        if not download.check_file(path, file["md5"]):
+            cause = (
+                "is not the file that dhg published, and is not opened, as a pickle can run code"
+            )
+            raise FileError(
+                path, f"{cause}. For data of your own, write NAME.npz with rhgnn.write."
+            )
 
 
 def _digits() -> Dataset:

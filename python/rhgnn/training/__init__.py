@@ -4,7 +4,8 @@ from .. import pickles as _pickles
 from ._compare import compare
 from ._comparison import Cell, Comparison
 from ._predictor import Predictor, load
-from ._result import Result, Score
+from ._reports import Score
+from ._result import Result
 from ._settings import Settings
 from ._tables import Table
 from ._train import train

@@ -15,7 +15,8 @@ from rhgnn._atomic import atomic
 from rhgnn._data import FileError
 from rhgnn.training._roster import Roster
 from rhgnn.training._run import Run
-from rhgnn.training._settings import DEFAULTS
+from rhgnn.training._settings import CUSTOM, DEFAULTS, FIELDS, MODELS
+from rhgnn.training._tasks import TASKS
 
 _KEY, _VERSION = "rhgnn_checkpoint", 3
 _MODEL_KEY, _MODEL_VERSION = "rhgnn_model", 1
@@ -59,8 +60,7 @@ def assemble(path: Path, entries: Any, states: Iterable[Any]) -> Checkpoint:
     """The reverse of ``own_entries``. A folder of version 1 has no version among its entries."""
     version = _check_version(path, entries.get(_KEY, 1), _VERSION)
     weights, optimizer, rng = states
-    run, roster = Run.from_json(entries["run"]), None
-    run.settings = DEFAULTS | run.settings
+    run, roster = _completed(path, Run.from_json(entries["run"])), None
     if version > 1 and not run.digest:
         roster = Roster(*(entries["split"][name].numpy() for name in Roster._fields))
     if version < 2:
@@ -97,7 +97,8 @@ def _write(path: Path, contents: dict[str, Any]) -> None:
         raise ValueError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
-def read(path: Path) -> Checkpoint:
+def read(path: Path, resumes: bool = True) -> Checkpoint:
+    """Unless a run ``resumes``, an exported model will do, with only its run and its weights."""
     if path.is_dir():
         from rhgnn.distributed._tensors import read_tree
 
@@ -105,24 +106,21 @@ def read(path: Path) -> Checkpoint:
     with _blamed(path):
         if path.is_dir():
             return assemble(path, tree["extra"], (tree[k] for k in ("model", "optimizer", "rng")))
-        if _MODEL_KEY in (contents := _contents(path)):
-            raise FileError(path, "is an exported model, which has no optimiser or split to resume")
-        return assemble(path, contents, (contents[name] for name in _STATES))
-
-
-def read_model(path: Path) -> tuple[Run, dict[str, Tensor]]:
-    """The run and its best weights, from an exported model or from a checkpoint."""
-    if path.is_dir():
-        saved = read(path)
-        return saved.run, saved.best or saved.weights
-    with _blamed(path):
         if _MODEL_KEY not in (contents := _contents(path)):
-            saved = assemble(path, contents, (contents[name] for name in _STATES))
-            return saved.run, saved.best or saved.weights
+            return assemble(path, contents, (contents[name] for name in _STATES))
+        if resumes:
+            raise FileError(path, "is an exported model, which has no optimiser or split to resume")
         _check_version(path, contents[_MODEL_KEY], _MODEL_VERSION)
-        run = Run(**json.loads(contents["run"]))
-        run.settings = DEFAULTS | run.settings
-        return run, contents["weights"]
+        run = _completed(path, Run(**json.loads(contents["run"])))
+        return Checkpoint(run, contents["weights"], None, {}, torch.empty(0), None)
+
+
+def _completed(path: Path, run: Run) -> Run:
+    run.settings = DEFAULTS | run.settings
+    unknown = {run.settings["model"], run.settings["task"]} - {CUSTOM, *MODELS, *TASKS}
+    for name in sorted(unknown | run.settings.keys() - FIELDS):
+        raise FileError(path, f"was trained with {name!r}, which needs a newer rhgnn")
+    return run
 
 
 def is_exported(path: Path) -> bool:

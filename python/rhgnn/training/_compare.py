@@ -13,7 +13,7 @@ from rhgnn.training._fit import progress_bar
 from rhgnn.training._outputs import check_output
 from rhgnn.training._placement import device_of
 from rhgnn.training._records import Records
-from rhgnn.training._search import checked_space, tuned
+from rhgnn.training._search import checked_space, draws_split, tuned
 from rhgnn.training._settings import ONE_RUN, checked, is_taken, settled
 from rhgnn.training._source import Source, without_reading
 from rhgnn.training._values import COUNT
@@ -36,8 +36,9 @@ def compare(
         data: A list of what `rhgnn.train` takes, or a dict of them by name.
         models: Likewise. An entry may also be a dict of its own settings, such as
             ``{"model": "edhnn", "hidden": 256}``. Your modules are copied, and stay as they are.
-        search: Tunes each cell with so many trials, on the first seed's validation score. If the
-            split has no validation, the trials hold out a quarter of the training vertices.
+        search: Tunes each cell with so many trials, on validation scores. Where each seed draws its
+            own split, each is tuned on its own. If the split has no validation, the trials hold out
+            a quarter of the training vertices.
         space: What is tuned: for each setting, a list of choices or a ``(low, high)`` tuple. The
             default is ``lr``, ``weight_decay``, ``hidden``, ``layers`` and ``dropout``. A setting
             that you give is never tuned.
@@ -60,28 +61,31 @@ def compare(
         extra(option("search"), "compare", "optuna")
     elif space is not None:
         raise UsageError("space= needs search=, the number of trials")
-    space, records = checked_space(space), _records(folder, sources)
+    space = checked_space(space, [plan["model"] for plan in plans.values()])
+    records, count = _records(folder, sources), runs or 1
 
     cells = {(name, model): Cell() for name in sources for model in plans}
-    rounds = (runs or 1) + (search or 0)
-    with progress_bar(len(cells) * rounds, "run", progress is not False) as bar:
+    with progress_bar(len(cells) * count, "run", progress is not False) as bar:
         for name in list(sources):
             source = sources.pop(name)  # so that only one set is in memory
-            column = {model: cells[name, model] for model in plans}
             bar.set_description_str(name)
             _, error = _attempt(source, Source.read, task, True, "memory" in shared)
-            for cell in column.values():
-                cell.error = error
-            if search is not None and error is None:
-                tasks = ((source, tuned, plan, records, search, space) for plan in plans.values())
-                for cell, found in zip(
-                    column.values(), spread(_attempt, tasks, workers), strict=True
-                ):
-                    cell.tuned, cell.error = found[0] or {}, found[1]
-                    bar.update(search)
+            todo, searches = list[Any](), list[Any]()
+            for model, plan in plans.items():
+                (cell := cells[name, model]).error = error
+                seeds = [(cell, plan | {"seed": plan.get("seed", 0) + i}) for i in range(count)]
+                todo.append(seeds)
+                if search and not error:
+                    searches += seeds if draws_split(source, plan) else seeds[:1]
+            bar.total += len(searches) * (search or 0)
+            tasks = ((source, tuned, given, records, search, space) for _, given in searches)
+            for (cell, _), found in zip(searches, spread(_attempt, tasks, workers), strict=True):
+                cell.tuned.append(found[0] or {})
+                cell.error = cell.error or found[1]
+                bar.update(search)
             todo = [
-                (cell, {**plans[model], **cell.tuned, "seed": plans[model].get("seed", 0) + i})
-                for model, cell in column.items() if cell.error is None for i in range(runs or 1)
+                (cell, given | (cell.tuned[i % len(cell.tuned)] if search else {}))
+                for seeds in todo for i, (cell, given) in enumerate(seeds) if not cell.error
             ]  # fmt: skip
             done = spread(_attempt, ((source, records.run, given) for _, given in todo), workers)
             for (cell, _), (record, error) in zip(todo, done, strict=True):
@@ -90,15 +94,15 @@ def compare(
                 bar.update()
     if all(cell.error for cell in cells.values()):
         raise ValueError(next(iter(cells.values())).error)
-    for (name, model), cell in cells.items():
-        if cell.error:
-            warn(f"{model} failed on {name}: {cell.error}")
     comparison = Comparison(cells, task)
     if folder is not None:
         markdown, latex, csv = (Path(folder, file) for file in _TABLES)
         comparison.to_markdown(markdown)
         comparison.to_latex(latex)
         comparison.to_csv(csv)
+    for (name, model), cell in cells.items():
+        if cell.error:
+            warn(f"{model} failed on {name}: {cell.error}")
     return comparison
 
 

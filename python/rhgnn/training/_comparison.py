@@ -8,8 +8,7 @@ from typing import Any
 
 from rhgnn._atomic import FilePath, output
 from rhgnn.training._records import Record
-from rhgnn.training._reports import MEASURES, result
-from rhgnn.training._result import Score, scores_of
+from rhgnn.training._reports import MEASURES, Score, result, scores_of
 from rhgnn.training._tables import Table
 from rhgnn.training._tasks import TASKS
 
@@ -19,11 +18,11 @@ class Cell:
     """One model on one data set.
 
     Attributes:
-        tuned: The settings that a search chose.
+        tuned: The settings that a search chose, for each seed, or just once for a fixed split.
         error: Why it failed. It then has no scores, as its other runs would flatter it.
     """
 
-    tuned: dict[str, Any] = field(default_factory=dict)
+    tuned: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None
     _records: list[Record] = field(default_factory=list, repr=False)
 
@@ -66,11 +65,16 @@ class Comparison:
         table = Table({f"test {MEASURES[measure][0]}": [*models, *baseline]})
         for name in sets:
             cells = [self.cells[name, model] for model in models]
-            table[name] = ["failed" if c.error else c.scores.get(f"test_{measure}") for c in cells]
-            table[name] += [_baseline(cells, f"baseline_{main}") for _ in baseline]
+            scores = ["failed" if c.error else c.scores.get(f"test_{measure}") for c in cells]
+            scores += [_baseline(cells, f"baseline_{main}") for _ in baseline]
+            columns: dict[str, Any] = {name: scores}
             if time:
                 times = [c.seconds and f"{c.seconds:.2f} s" for c in cells]
-                table[f"{name}, time"] = times + [None] * len(baseline)
+                columns[f"{name}, time"] = [*times, *[None] * len(baseline)]
+            for title, column in columns.items():
+                while title in table:  # A set may have the name of another column.
+                    title += " "
+                table[title] = column
         return table
 
     def to_markdown(self, path: FilePath | None = None, **choices: Any) -> str:

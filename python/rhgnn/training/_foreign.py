@@ -17,7 +17,9 @@ def dataset_of(given: Any, raw: bool) -> Dataset:
     """``raw`` says that the labels are quantities or lists, so that a negative one is known."""
     given = of_dhg(given) if hasattr(type(given), "fetch_files") else given
     if isinstance(given, Dataset):
-        data, labels, raw = given, given.labels, False
+        data, labels = given, given.labels
+        # Its whole numbers are classes, whatever the task.
+        raw = raw and labels is not None and "float" in str(labels.dtype)
     elif hasattr(given, "num_v"):
         data, labels = Dataset(given), None
     elif hasattr(given, "num_nodes"):
@@ -40,7 +42,7 @@ def dataset_of(given: Any, raw: bool) -> Dataset:
             raise ValueError("the features hold NaN or infinite values. Fill them in first.")
     data = replace(
         data, hypergraph=(hg if isinstance(hg, Hypergraph) else Hypergraph.from_dhg(hg)).clone(),
-        features=x, masks={k: torch.as_tensor(v).cpu() for k, v in data.masks.items()},
+        features=x, masks={k: torch.as_tensor(v).cpu() != 0 for k, v in data.masks.items()},
     )  # fmt: skip
     return data if labels is None else _with_labels(data, torch.as_tensor(labels).cpu(), raw)
 
@@ -62,7 +64,9 @@ def _of_pyg(given: Any) -> Dataset:
             "this Data has only an edge_index, which may be a graph's. If its columns are (vertex, "
             "hyperedge), set data.hyperedge_index = data.edge_index."
         )
-    hg = Hypergraph.from_hyperedge_index(index.cpu(), given.num_nodes)
+    weights = given.hyperedge_weight.detach().cpu() if "hyperedge_weight" in given else None
+    num_e = None if weights is None else len(weights)
+    hg = Hypergraph.from_hyperedge_index(index.cpu(), given.num_nodes, num_e, weights)
     masks = {name: given[f"{name}_mask"] for name in SPLITS if f"{name}_mask" in given}
     return Dataset(hg, features=given.x, masks=masks)
 
@@ -70,8 +74,12 @@ def _of_pyg(given: Any) -> Dataset:
 def _with_labels(data: Dataset, y: Tensor, raw: bool) -> Dataset:
     """Puts numbers and rows of 0 and 1 in the form that `rhgnn.read` gives. NaN is unknown."""
     y = y.detach().squeeze(1) if y.dim() == 2 else y.detach()
-    if y.dim() == 1 and not y.is_floating_point() and not raw:
-        return replace(data, labels=y.long())
+    if not raw and y.dim() == 2 and ((y != 0).sum(1) == 1).all() and (y.sum(1) == 1).all():
+        y = y.byte().argmax(1)  # One-hot classes keep the order of their columns.
+    if not raw and y.dim() == 1 and (whole := y.nan_to_num(-1).long()).eq(y.nan_to_num(-1)).all():
+        if data.class_names is not None and whole.max() >= len(data.class_names):
+            raise ValueError(f"class_names has no name for the label {int(whole.max())}")
+        return replace(data, labels=whole)
     known = ~y.isnan().reshape(len(y), -1).any(1)
     distinct, places = np.unique(y[known].double().numpy(), axis=0, return_inverse=True)
     if y.dim() == 1:

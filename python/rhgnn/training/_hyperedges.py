@@ -50,7 +50,7 @@ class HyperedgeLearner(Learner):
             )
             self._held_out += part, negatives
         self._all_seen = with_self_loops(split.train, bool(run.settings["self_loops"]))
-        self._restore_links = draw_links(network, x, self._all_seen)
+        self._restore_links = draw_links(network, x, self._all_seen, run)
         self._rng = torch.get_rng_state()
 
     def _loss(self) -> Tensor:

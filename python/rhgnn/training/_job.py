@@ -94,7 +94,7 @@ class Job:
 
     def _in_workers(self, starting: Callable[[Outcome], None]) -> Iterator[Outcome]:
         settings, _ = self.settle()
-        self.source.read(settings.task, mmap=settings.memory is not None)
+        self.source.read_for(settings)
         alone = {**self._given, "runs": None, "progress": False}
         tasks = (
             (self.source, alone | {"seed": settings.seed + i}, self._keeps) for i in self._seeds
@@ -107,5 +107,5 @@ class Job:
 
 
 def _alone(source: Source, given: Mapping[str, Any], keeps: bool) -> Outcome:
-    (outcome,) = Job(source, given, keeps).outcomes()
+    (outcome,) = Job(source, given, keeps, copies=True).outcomes()
     return outcome

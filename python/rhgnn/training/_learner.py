@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rhgnn._data.dataset import SPLITS
 from rhgnn.training import _checkpoint as checkpoint
 from rhgnn.training._features import dropped
-from rhgnn.training._networks import check_width
+from rhgnn.training._networks import check_width, other_generators
 from rhgnn.training._outputs import Destination
 from rhgnn.training._roster import Roster
 from rhgnn.training._run import Run
@@ -55,7 +55,7 @@ class Learner(ABC):
     @contextlib.contextmanager
     def drawing(self) -> Iterator[None]:
         """Gives torch's generator this run's state, whatever other runs have drawn meanwhile."""
-        with own_generator():
+        with own_generator(), other_generators(self.run):
             torch.set_rng_state(self._rng)
             yield
             self._rng = torch.get_rng_state()

@@ -1,11 +1,15 @@
 """The models that a name stands for, and a user's own."""
 
+import contextlib
 import copy
 import inspect
-from collections.abc import Callable
+import random
+import weakref
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +18,9 @@ from rhgnn.tasks import HyperedgeScorer
 from rhgnn.training._errors import UsageError, option
 from rhgnn.training._run import Run
 from rhgnn.training._settings import CUSTOM, FIELDS, MODELS, is_taken
+
+# The parameters that users' functions have made for one of several runs, by their ids.
+_used = weakref.WeakValueDictionary[int, nn.Parameter]()
 
 
 class HyperedgeNetwork(nn.Module):
@@ -56,6 +63,22 @@ def check_width(rows: Any, num_v: int, width: int) -> Tensor:
     return rows
 
 
+@contextlib.contextmanager
+def other_generators(run: Run) -> Iterator[None]:
+    """Seeds Python and NumPy for a user's module, by the run and its epoch, and restores them."""
+    if run.settings["model"] != CUSTOM:
+        yield
+        return
+    states = random.getstate(), np.random.get_state()
+    random.seed(f"{run.settings['seed']} {len(run.losses)}")
+    np.random.seed(random.getrandbits(32))
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
 def build_network(run: Run, model: Any = None, copies: bool = False) -> nn.Module:
     """Seeds torch, and returns the network as the run starts with it.
 
@@ -66,7 +89,8 @@ def build_network(run: Run, model: Any = None, copies: bool = False) -> nn.Modul
     widths = run.in_channels, hidden, hidden if embeds else len(run.class_names)
     torch.manual_seed(settings["seed"])
     if name == CUSTOM:
-        network = _own(model, widths, copies)
+        with other_generators(run.with_seed(settings["seed"])):
+            network = _own(model, widths, copies)
     else:
         arguments = {
             FIELDS[key].metadata["argument"]: value
@@ -87,7 +111,7 @@ def _own(model: Any, widths: tuple[int, int, int], copies: bool) -> nn.Module:
             "pass the module, or the function that makes it, as model=."
         )
     if isinstance(model, nn.Module):
-        module = copy.deepcopy(model) if copies else model
+        module = _copy_of(model) if copies else model
     else:
         choices = {0: (), 2: widths[::2], 3: widths}
         if (needed := len(_required(model))) not in choices:
@@ -97,9 +121,33 @@ def _own(model: Any, widths: tuple[int, int, int], copies: bool) -> nn.Module:
             )
         if not isinstance(module := model(*choices[needed]), nn.Module):
             raise TypeError(f"the function must return an nn.Module, not {type(module).__name__}")
+        learned = {id(p): p for p in module.parameters() if p.requires_grad and copies}
+        if any(key in _used for key in learned):
+            raise UsageError(
+                "the function returned parameters that an earlier run has trained, perhaps on this "
+                "run's test vertices. Make new layers in each call, or pass the module itself."
+            )
+        _used.update(learned)
     names = list(inspect.signature(module.forward).parameters)
     accelerate(module)
     return ByIndex(module) if len(names) > 1 and "index" in names[1] else module
+
+
+def _copy_of(module: nn.Module) -> nn.Module:
+    advice = "Each run needs a module of its own, so pass a function that makes one."
+    try:
+        twin = copy.deepcopy(module)
+    except Exception as error:  # A user's own module may raise anything.
+        raise UsageError(f"the module cannot be copied. {advice} ({error})") from error
+    # Functions are not copied, so the twin's would go on calling the original's layers.
+    originals = {id(part) for part in (*module.modules(), *module.parameters())}
+    for name, value in (item for part in twin.modules() for item in vars(part).items()):
+        held = value.values() if isinstance(value, dict) else value
+        for each in held if isinstance(value, dict | list | tuple) else [value]:
+            cells = inspect.isfunction(each) and each.__closure__
+            if any(id(cell.cell_contents) in originals for cell in cells or ()):
+                raise UsageError(f"a copy's {name} would still use the original module. {advice}")
+    return twin
 
 
 def _required(function: Callable[..., Any]) -> list[str]:
@@ -108,7 +156,9 @@ def _required(function: Callable[..., Any]) -> list[str]:
 
 
 @torch.no_grad()
-def draw_links(network: nn.Module, features: Tensor, hg: Hypergraph) -> Callable[[], None]:
+def draw_links(
+    network: nn.Module, features: Tensor, hg: Hypergraph, run: Run
+) -> Callable[[], None]:
     """HyperGCN keeps a random graph. Drawn right after seeding, it is the same in every command.
 
     Returns a function that gives the model this graph again, after it has seen other hyperedges.
@@ -116,6 +166,9 @@ def draw_links(network: nn.Module, features: Tensor, hg: Hypergraph) -> Callable
     encoder = encoder_of(network)
     if not isinstance(encoder, models.HyperGCN):
         return lambda: None
+    if run.settings["model"] == CUSTOM:  # It may have been made long before, and have run.
+        torch.manual_seed(run.settings["seed"])
+        encoder.cached_g = None
     encoder.eval()(features, hg)
     return partial(setattr, encoder, "cached_g", encoder.cached_g)
 

@@ -1,5 +1,6 @@
 """Writes a trained model, with one hypergraph and the scaling of its features, as ONNX."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,12 +34,20 @@ def write(
 ) -> None:  # fmt: skip
     """``finish`` turns the network's rows into the output."""
     extra(path, "onnx", "onnxscript")
-    program = torch.onnx.export(
-        _Whole(network, hg, run, finish).eval(), (features.to_dense(),), dynamo=True, verbose=False,
-        input_names=["features"], output_names=["output"],
-    )  # fmt: skip
+    try:
+        program = torch.onnx.export(
+            _Whole(network, hg, run, finish).eval(), (features.to_dense(),), dynamo=True,
+            verbose=False, input_names=["features"], output_names=["output"],
+        )  # fmt: skip
+    except torch.onnx.OnnxExporterError as error:
+        raise ValueError(
+            f"{path}: torch cannot export this model. Its sizes must not depend on a tensor's "
+            "values, so give PyG's HypergraphConv num_edges=, and it must use no sparse matrix, so "
+            "call the hypergraph's methods. A .rhgnn file holds any model."
+        ) from error
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # They hold stack traces, with the paths of this machine.
+    program.model.metadata_props["outputs"] = json.dumps(run.class_names)
     with atomic(path) as draft:
         draft.write_bytes(program.model_proto.SerializeToString())

@@ -14,7 +14,7 @@ from rhgnn._data.labels import names_file
 from rhgnn.training._errors import UsageError, option, warn
 
 # The names that `rhgnn.distributed` gives to the parts of its folders.
-_INDEX, _MANIFEST, _STATE = "checkpoint.json", "shards.json", re.compile("state-[0-9a-f]{32}")
+_INDEX, MANIFEST, _STATE = "checkpoint.json", "shards.json", re.compile("state-[0-9a-f]{32}")
 
 
 def check_output(flag: str, path: Path, inputs: Iterable[Path | None], saves: bool = False) -> None:
@@ -45,9 +45,9 @@ def with_companions(inputs: Iterable[Path | None]) -> Iterator[Path]:
 
 
 def _is_part_of_folder(file: Path) -> bool:
-    if file.name in (_INDEX, _MANIFEST) or _STATE.fullmatch(file.parent.name):
+    if file.name in (_INDEX, MANIFEST) or _STATE.fullmatch(file.parent.name):
         return True
-    return file.suffix == ".npy" and file.with_name(_MANIFEST).exists()
+    return file.suffix == ".npy" and file.with_name(MANIFEST).exists()
 
 
 class Destination:

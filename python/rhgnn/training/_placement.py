@@ -27,13 +27,14 @@ def place(
     """The network, ready to run, and its features. Its output will be where they are."""
     device = device_of(settings.device)
     if settings.memory is None:
-        if not isinstance(settings.model, str):
+        if is_custom := not isinstance(settings.model, str):
             # A user's own module may read the hypergraph's matrices, and expect dense features.
             hg.to(device)
             if features.numel() * features.element_size() <= _MOST_DENSE_BYTES:
                 features = features.to_dense()
         dtype = next(network.parameters(), features).dtype
-        return network.to(device), features.to(device, dtype)
+        # It may also edit them in place, which must reach neither the data nor another run.
+        return network.to(device), features.to(device, dtype, copy=is_custom)
     try:
         return offload(network, device, settings.memory), features
     except (TypeError, ValueError) as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -85,7 +86,9 @@ class Predictor:
         data, source, how = self._open(data, keywords)
         if not hasattr(candidates, "num_v"):
             place = {str(name): v for v, name in enumerate(data.vertex_names)}
-            sets = (s.tolist() if isinstance(s, Tensor) else s for s in candidates)
+            sets = [s.tolist() if isinstance(s, Tensor) else s for s in candidates]
+            if any(isinstance(s, str) or not np.iterable(s) for s in sets):
+                raise ValueError("each candidate must be a list of vertices, as in [[0, 1]]")
             try:
                 members = [{place[str(name)] for name in names} for names in sets]
             except KeyError as error:
@@ -121,9 +124,7 @@ class Predictor:
     def _measure(self, data: Dataset, source: Source, how: Any, chosen: Any) -> float:
         is_scored = labels_of(data, source) >= 0
         if (chosen := data.masks.get("test") if chosen is None else chosen) is not None:
-            is_scored &= torch.zeros_like(is_scored).index_put_(
-                (torch.as_tensor(chosen),), torch.tensor(True)
-            )
+            is_scored &= _mask_of(chosen, len(is_scored))
         if not is_scored.any():
             raise ValueError("none of the vertices to score has a label")
         decimal = source.keywords.get("decimal", ".")
@@ -181,11 +182,20 @@ class Predictor:
             network.load_state_dict(self._network.state_dict())
             network = without_last_layer(network, run) if embeds else network
             network, features = place(network, features, settings, hg)
-            draw_links(network, features, hg)
+            draw_links(network, features, hg, run)
             yield network.eval(), features, hg
 
     def __repr__(self) -> str:
         return f"Predictor({self._run.settings['model']}, {self.task})"
+
+
+def _mask_of(chosen: Any, num_v: int) -> Tensor:
+    given = np.array(chosen.tolist() if isinstance(chosen, Tensor) else [*chosen])
+    if given.shape == (num_v,) and np.isin(given, (0, 1)).all():
+        return torch.from_numpy(given != 0)
+    if given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= num_v:
+        raise ValueError(f"candidates must be a mask of the {num_v:,} vertices, or ids from 0")
+    return torch.from_numpy(np.isin(np.arange(num_v), given))
 
 
 def load(path: FilePath, model: Any = None) -> Predictor:
@@ -198,14 +208,14 @@ def load(path: FilePath, model: Any = None) -> Predictor:
     Example:
         >>> rhgnn.load("model.rhgnn").predict(data)["class"]
     """
-    run, weights = _checkpoint.read_model(Path(path))
+    run, last, best, *_ = _checkpoint.read(Path(path), resumes=False)
     if model is not None and run.settings["model"] != CUSTOM:
         raise UsageError(f"{path} holds rhgnn's {run.settings['model']}: leave model= out")
     with own_generator():
         network = build_network(run, model)
     try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
+        network.load_state_dict(best or last)
+    except (RuntimeError, TypeError) as error:
         cause = " ".join(str(error).split())
         raise FileError(path, f"has the weights of another model. {cause}") from None
     return Predictor(run, network.eval())

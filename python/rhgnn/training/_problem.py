@@ -22,7 +22,7 @@ from rhgnn.training._preparation import (
 )
 from rhgnn.training._roster import Roster, carried_over, roster_of
 from rhgnn.training._run import Run
-from rhgnn.training._settings import Settings
+from rhgnn.training._settings import CUSTOM, Settings
 from rhgnn.training._source import JOINS, Source
 from rhgnn.training._split import split_of
 from rhgnn.training._tasks import TASKS, warn_about_labels
@@ -39,7 +39,7 @@ class Problem:
     """A task on vertices. ``hg`` is the data's hypergraph with any self-loops."""
 
     def __init__(self, source: Source, settings: Settings, saved: Checkpoint | None = None) -> None:
-        data = source.read(settings.task, mmap=settings.memory is not None)
+        data = source.read_for(settings)
         if source.keywords.keys().isdisjoint(JOINS) and not source.keywords.get("keep_leaks"):
             data = without_labels(data, source.name)  # With those files, `read` has seen to it.
         self.data, self._settings, self._saved = data, settings, saved
@@ -85,14 +85,15 @@ class Problem:
     def learner(self, run: Run, network: nn.Module) -> Learner:
         """All the runs have one hypergraph, and so one plan."""
         parts, roster = self.split(run.settings["seed"], bool(self._saved or self._settings.save))
-        network, features = place(network, self.standardized, self._settings, self.hg)
+        hg = self.hg.clone() if run.settings["model"] == CUSTOM else self.hg  # which it may edit
+        network, features = place(network, self.standardized, self._settings, hg)
         if self._settings.memory is None:
             # A first step would take the plain plan, and so round unlike that of a later run.
-            structure_of(self.hg).graph().differentiated = True
-        draw_links(network, features, self.hg)
+            structure_of(hg).graph().differentiated = True
+        draw_links(network, features, hg, run)
         if run.settings["seed"] == self._settings.seed:
             self.warn_about_data()
-        return VertexLearner(network, self.hg, run, roster, features, self.targets, parts)
+        return VertexLearner(network, hg, run, roster, features, self.targets, parts)
 
     def warn_about_data(self) -> None:
         """Warns of what would make a result worse than it need be."""

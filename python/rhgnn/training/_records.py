@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 import json
 import time
 from collections.abc import Mapping
@@ -9,12 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 import rhgnn
 from rhgnn._atomic import output
 from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn.training._job import Job
+from rhgnn.training._learner import own_generator
+from rhgnn.training._networks import build_network
 from rhgnn.training._run import Run
 from rhgnn.training._settings import settled
 from rhgnn.training._source import Source
@@ -43,14 +47,9 @@ class Records(NamedTuple):
             stored = json.loads(path.read_bytes())
             return Record(Run.from_json(stored["run"]), float(stored["seconds"]))
         run, seconds = record = _trained(source, given)
-        stored = {
-            "version": _VERSION,
-            "data": source.name,
-            "seconds": seconds,
-            "run": run.to_json(),
-        }
+        stored = {"version": _VERSION, "data": source.name, "seconds": seconds}
         with output(path) as file:
-            file.write(json.dumps(stored).encode())
+            file.write(json.dumps(stored | {"run": run.to_json()}).encode())
         return record
 
 
@@ -66,31 +65,41 @@ def _trained(source: Source, given: Mapping[str, Any]) -> Record:
 def _deciders(source: Source, given: Mapping[str, Any]) -> list[Any]:
     settings, probe = settled(given), []
     if not isinstance(settings.model, str):
-        # The user's code may have been edited since, which its first losses show.
+        # The first epochs show an edit anywhere, and the modules show one that acts only later.
         run = _trained(source, {**given, "epochs": _PROBED_EPOCHS}).run
-        probe = [f"{value:.4e}" for value in run.losses]
-    data = source.read(settings.task, mmap=settings.memory is not None)
+        probe = [f"{value:.4e}" for value in (*run.losses, *run.val_scores, run.test_score or 0)]
+        with own_generator():
+            probe += map(_described, build_network(run, settings.model, copies=True).modules())
+    data = source.read_for(settings)
     source.digest = source.digest or _digest(data)
     reading = [source.keywords.get(name) for name in ("decimal", "keep_leaks")]
     return [source.digest, reading, vars(settings) | settings.of_run(), probe]
 
 
+def _described(module: torch.nn.Module) -> str:
+    """Its plain attributes and its own code, in a form that another process would repeat."""
+    kinds = (k for k in type(module).__mro__ if not k.__module__.startswith(("torch", "rhgnn.")))
+    parts: list[Any] = [type(module).__name__]
+    for name, value in (item for owner in (module, *kinds) for item in vars(owner).items()):
+        if inspect.isfunction(value) and (code := getattr(inspect.unwrap(value), "__code__", None)):
+            constants = [c for c in code.co_consts if isinstance(c, int | float | str)]
+            parts.append((name, code.co_code, code.co_names, constants))
+        elif isinstance(value, int | float | str) and name != "training" and name[:2] != "__":
+            parts.append((name, value))
+    return repr(sorted(map(repr, parts)))
+
+
 def _digest(data: rhgnn.Dataset) -> str:
     hg, x = data.hypergraph, data.features
     parts: list[Any] = [*structure_of(hg).arrays(), structure_of(hg).values, hg.v_weight]
-    parts += [data.labels, data.missing_features]
-    parts += [
-        hg.num_v,
-        [*(data.class_names or ())],
-        data.numeric_columns,
-        [*data.masks],
-        *data.masks.values(),
-    ]
+    parts += [data.labels, data.missing_features, hg.num_v, [*(data.class_names or ())]]
+    parts += [data.numeric_columns, data.feature_names, [*data.masks], *data.masks.values()]
     if x is not None:
         is_dense = x.layout == torch.strided
         parts += [x.shape, *([x] if is_dense else [x.crow_indices(), x.col_indices(), x.values()])]
     digest = hashlib.blake2b()
     for part in parts:
-        array: Any = part.contiguous().numpy() if isinstance(part, torch.Tensor) else part
-        digest.update(array.tobytes() if hasattr(array, "tobytes") else repr(part).encode())
+        is_array = isinstance(part, torch.Tensor | np.ndarray)
+        # Features that stay on disk are hashed where they are.
+        digest.update(np.ascontiguousarray(part).data if is_array else repr(part).encode())
     return digest.hexdigest()

@@ -75,30 +75,63 @@ def summary(run: Run) -> str:
     return f"{headline(run)}\ntest {others}; {title} {_named(main, baseline)}"
 
 
-def averages(runs: Sequence[Run]) -> dict[str, Any]:
-    """Each score's mean and sample standard deviation, over the runs that have it."""
-    found = dict[str, float | None]()
-    for key in scores(runs[0]):
-        known = [value for run in runs if (value := scores(run)[key][2]) is not None]
-        found[f"{key}_mean"] = statistics.fmean(known) if known else None
-        found[f"{key}_std"] = statistics.stdev(known) if len(known) > 1 else None
+class Score(float):
+    """The mean of a measure over some runs.
+
+    Attributes:
+        values: Each run's score.
+        std: Their sample standard deviation, or None for one run.
+        measure: Its name, such as ``"accuracy"``.
+    """
+
+    def __new__(cls, values: Sequence[float], measure: str) -> "Score":
+        return super().__new__(cls, statistics.fmean(values))
+
+    def __init__(self, values: Sequence[float], measure: str) -> None:
+        self.values, self.measure = list(values), measure
+        self.std = statistics.stdev(values) if len(values) > 1 else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Score, (self.values, self.measure)
+
+    def __repr__(self) -> str:
+        parts = [float(self)] if self.std is None else [float(self), self.std]
+        return " ± ".join(shown(self.measure, part) for part in parts)
+
+
+def scores_of(runs: Sequence[Run]) -> dict[str, Score]:
+    """By their keys in JSON. A score that no run has is left out."""
+    found, each = dict[str, Score](), [scores(run) for run in runs]
+    for key, (_, measure, _) in each[0].items():
+        if known := [value for own in each if (value := own[key][2]) is not None]:
+            found[key] = Score(known, measure)
     return found
 
 
+def averages(runs: Sequence[Run]) -> dict[str, float | None]:
+    """Each score's mean and sample standard deviation, as JSON has them."""
+    found, flat = scores_of(runs), dict[str, float | None]()
+    for key in scores(runs[0]):
+        score = flat[f"{key}_mean"] = found.get(key)
+        flat[f"{key}_std"] = None if score is None else score.std
+    return flat
+
+
 def summary_of_all(runs: Sequence[Run]) -> str:
-    found, lines = averages(runs), [f"over {len(runs)} runs:"]
-    for key, (title, measure, _) in scores(runs[0]).items():
-        mean, deviation = found[f"{key}_mean"], found[f"{key}_std"]
-        if deviation is not None:
-            lines.append(f"  {title} {_named(measure, mean)} ± {shown(measure, deviation)}")
-    return "\n".join(lines)
+    titles = titles_of(runs[0])
+    lines = (f"  {titles[k]} {v}" for k, v in scores_of(runs).items() if v.std is not None)
+    return "\n".join([f"over {len(runs)} runs:", *lines])
+
+
+def titles_of(run: Run) -> dict[str, str]:
+    return {key: f"{title} {MEASURES[m][0]}" for key, (title, m, _) in scores(run).items()}
 
 
 def warn_unless_learned(runs: Sequence[Run]) -> None:
     """Warns if, on average, the runs do not beat the baseline."""
-    task, found = task_of(runs[0]), averages(runs)
+    task, found = task_of(runs[0]), scores_of(runs)
     main = task.measures[0]
-    ours, baseline = found[f"test_{main}_mean"], found[f"baseline_{main}_mean"]
+    ours, baseline = found.get(f"test_{main}"), found.get(f"baseline_{main}")
     if ours is not None and baseline is not None and task.sign * (ours - baseline) <= 0:
         warn(
             f"the model's test {_named(main, ours)} does not beat the {shown(main, baseline)} of "

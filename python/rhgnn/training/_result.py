@@ -1,7 +1,5 @@
 """What `rhgnn.train` returns."""
 
-import statistics
-from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
@@ -12,39 +10,6 @@ from rhgnn.training._run import Run
 from rhgnn.training._settings import Settings
 from rhgnn.training._tables import Table
 from rhgnn.training._tasks import task_of
-
-
-class Score(float):
-    """The mean of a measure over some runs.
-
-    Attributes:
-        values: Each run's score.
-        std: Their sample standard deviation, or None for one run.
-        measure: Its name, such as ``"accuracy"``.
-    """
-
-    def __new__(cls, values: Sequence[float], measure: str) -> "Score":
-        return super().__new__(cls, statistics.fmean(values))
-
-    def __init__(self, values: Sequence[float], measure: str) -> None:
-        self.values, self.measure = list(values), measure
-        self.std = statistics.stdev(values) if len(values) > 1 else None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Score, (self.values, self.measure)
-
-    def __repr__(self) -> str:
-        parts = [float(self)] if self.std is None else [float(self), self.std]
-        return " ± ".join(reports.shown(self.measure, part) for part in parts)
-
-
-def scores_of(runs: Sequence[Run]) -> dict[str, Score]:
-    """By their keys in JSON. A score that no run has is left out."""
-    found, each = dict[str, Score](), [reports.scores(run) for run in runs]
-    for key, (_, measure, _) in each[0].items():
-        if known := [value for scores in each if (value := scores[key][2]) is not None]:
-            found[key] = Score(known, measure)
-    return found
 
 
 def is_better(run: Run, other: Run) -> bool:
@@ -69,7 +34,7 @@ class Result(Predictor):
 
     def __init__(self, runs: list[Run], best: Run, network: nn.Module, settings: Settings) -> None:
         super().__init__(best, network)
-        self._runs, self.scores, main = runs, scores_of(runs), self._task.measures[0]
+        self._runs, self.scores, main = runs, reports.scores_of(runs), self._task.measures[0]
         self.test, self.val, self.baseline = (
             self.scores.get(f"{part}_{main}") for part in ("test", "val", "baseline")
         )
@@ -83,9 +48,7 @@ class Result(Predictor):
 
     def table(self) -> Table:
         """A row for each score."""
-        titles = {
-            k: f"{t} {reports.MEASURES[m][0]}" for k, (t, m, _) in reports.scores(self._run).items()
-        }
+        titles = reports.titles_of(self._run)
         runs = f", {len(self._runs)} runs" if len(self._runs) > 1 else ""
         names = [titles[key] for key in self.scores]
         return Table({"score": names, self._run.settings["model"] + runs: [*self.scores.values()]})

@@ -8,7 +8,7 @@ import torch
 from rhgnn._data.errors import extra
 from rhgnn.training._errors import UsageError, option
 from rhgnn.training._records import Records
-from rhgnn.training._settings import Settings, checked, is_taken, settled
+from rhgnn.training._settings import DEFAULTS, Settings, checked, is_taken, settled
 from rhgnn.training._source import Source
 from rhgnn.training._split import VAL, random_split
 from rhgnn.training._tasks import task_of
@@ -23,16 +23,28 @@ SPACE: dict[str, Any] = {
     "dropout": [0.0, 0.2, 0.5, 0.7],
 }
 _RANDOM_TRIALS = 5
+# The others choose what is scored, or only where the run goes.
+_TUNABLE = {*DEFAULTS, "epochs", "patience"} - {"task", "model", "split", "negatives", "seed"}
 
 
-def checked_space(space: Mapping[str, Any] | None) -> Mapping[str, Any]:
+def checked_space(space: Mapping[str, Any] | None, models: list[Any]) -> Mapping[str, Any]:
     for name, values in (space or {}).items():
-        is_range = isinstance(values, tuple) and len(values) == 2
-        if not is_range and not (isinstance(values, list) and values):
-            raise UsageError(f"space[{name!r}] must be a list of choices, or a (low, high) tuple")
-        for value in values:
-            checked({name: value})
+        is_listed = isinstance(values, list | tuple) and values
+        kinds = {type(checked({name: v}).get(name)) for v in (values if is_listed else [None])}
+        if not is_listed or (
+            isinstance(values, tuple) and (len(values) != 2 or kinds - {int, float})
+        ):
+            cause = "must be a list of choices, or a (low, high) tuple of numbers"
+            raise UsageError(f"space[{name!r}] {cause}")
+        if name not in _TUNABLE or not any(is_taken(name, model) for model in models):
+            raise UsageError(f"space[{name!r}] is nothing that can be tuned in these models")
     return SPACE if space is None else space
+
+
+def draws_split(source: Source, given: Mapping[str, Any]) -> bool:
+    """Whether each seed has its own split, so that another seed's search has seen its test."""
+    settings = settled(given)
+    return bool(settings.split) or not source.read_for(settings).masks
 
 
 def tuned(
@@ -47,7 +59,7 @@ def tuned(
     if settings.split and not shares_of(settings.split)[1]:
         raise UsageError(f"{option('search')} needs a {option('split')} with a validation share")
     free = {k: v for k, v in space.items() if k not in given and is_taken(k, settings.model)}
-    if space is SPACE and not isinstance(settings.model, str):
+    if space == SPACE and not isinstance(settings.model, str):
         free.pop("hidden", None)  # which a user's own model may not read
     held_out = None if settings.split else _with_validation(source, settings)
 
@@ -86,8 +98,10 @@ def _suggested(trial: Any, name: str, among: Any) -> Any:
 
 def _with_validation(source: Source, settings: Settings) -> Source | None:
     """If the data's split has no validation, a quarter of its training vertices stand in."""
-    data = source.read(settings.task, mmap=settings.memory is not None)
-    if data.labels is None or "train" not in data.masks or any(data.masks.get("val", ())):
+    data = source.read_for(settings)
+    if data.labels is None or "train" not in data.masks:
+        return None
+    if "val" in data.masks and data.masks["val"].any():
         return None
     trained = data.masks["train"].bool()
     classes = data.labels if settings.task == "classification" else 0 * data.labels

@@ -17,7 +17,9 @@ from rhgnn._data.options import Options
 from rhgnn._data.reading import KEYWORDS, SETTINGS
 from rhgnn.training._errors import UsageError, option
 from rhgnn.training._foreign import dataset_of, merged
+from rhgnn.training._outputs import MANIFEST
 from rhgnn.training._run import Run
+from rhgnn.training._settings import Settings
 
 # The keywords of `rhgnn.read` that are not decided by the task.
 READING = [name for name in KEYWORDS if name not in ("directed", "mmap", "raw_labels")]
@@ -36,7 +38,9 @@ class Source:
         self.keywords = {k: v for k in (*JOINS, *READING) if (v := keywords.get(k)) is not None}
         self.path = Path(given) if isinstance(given, str | os.PathLike) else None
         self.name = str(self.path or "the data")
-        self._is_named = self.name in datasets.NAMES and not os.path.exists(self.name)
+        # A folder of that name may hold the set's results, or dhg's copy of it.
+        is_taken = os.path.isfile(self.name) or os.path.exists(Path(self.name, MANIFEST))
+        self._is_named = self.name in datasets.NAMES and not is_taken
         self.path = None if self._is_named else self.path
         # Workers know a source again by its token. A comparison hashes the data once.
         self.token, self.digest = uuid.uuid4().hex, ""
@@ -94,6 +98,9 @@ class Source:
                     data = merged(data) if self.keywords.get("merge") else data
             self._read[raw, mmap] = data
         return self._read[raw, mmap]
+
+    def read_for(self, settings: Settings) -> Dataset:
+        return self.read(settings.task, mmap=settings.memory is not None)
 
     def _read_file(self, raw: bool, mmap: bool) -> Dataset:
         try:

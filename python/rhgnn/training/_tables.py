@@ -47,7 +47,7 @@ class Table(dict[str, Any]):
         texts = (
             [" ".join(str("" if c is None else c).split()) for c in cells] for cells in columns
         )
-        return [list(map(escape, row)) for row in zip(*texts, strict=True)]
+        return [[escape(_printable(text)) for text in row] for row in zip(*texts, strict=True)]
 
     @staticmethod
     def _aligned(rows: list[list[str]]) -> str:
@@ -56,7 +56,7 @@ class Table(dict[str, Any]):
         return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
     def __repr__(self) -> str:
-        return self._aligned(self._rows(lambda t: t if t.isprintable() else ascii(t), _SHOWN_ROWS))
+        return self._aligned(self._rows(str, _SHOWN_ROWS))
 
     def _repr_html_(self) -> str:
         rows = self._rows(html.escape, _SHOWN_ROWS)
@@ -64,7 +64,14 @@ class Table(dict[str, Any]):
             "".join(f"<{t}>{c}</{t}>" for c in row)
             for row, t in zip(rows, ["th"] + ["td"] * len(rows), strict=False)
         )
-        return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+        body = "".join(f"<tr>{row}</tr>" for row in cells)
+        # Jupyter would otherwise typeset whatever stands between two dollar signs.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
+
+
+def _printable(text: str) -> str:
+    """Control codes would act on a terminal, and stop LaTeX."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
 
 
 def write_table(target: FilePath | TextIO, columns: Mapping[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from rhgnn.training._job import Job
 from rhgnn.training._reports import warn_unless_learned
@@ -14,7 +14,7 @@ from rhgnn.training._source import Source, without_reading
 def train(data: Any, model: Any = None, **settings: Any) -> Result:
     """Trains a model with Adam, and tests it at its best validation epoch.
 
-    It gives the numbers of ``rhgnn train``, and leaves the data and torch's generator as they were.
+    It gives the numbers of ``rhgnn train``, and leaves the data and the generators as they were.
 
     Args:
         data: A `Dataset`, a file's path, a name from `rhgnn.datasets`, a dhg data set, or a PyG
@@ -35,9 +35,16 @@ def train(data: Any, model: Any = None, **settings: Any) -> Result:
     """
     job = Job(Source(data, settings), {"model": model, **without_reading(settings)}, keeps=True)
     runs, best = list[Run](), None
-    for outcome in job.outcomes():
-        runs.append(outcome.run)
-        best = outcome if best is None or is_better(outcome.run, best.run) else best
+    state = model.state_dict() if isinstance(model, nn.Module) else {}
+    before = {k: v.clone() for k, v in state.items() if type(v) is Tensor}
+    try:
+        for outcome in job.outcomes():
+            runs.append(outcome.run)
+            best = outcome if best is None or is_better(outcome.run, best.run) else best
+    except ValueError:
+        if not all(state[name].isfinite().all() for name in before):  # The run diverged.
+            model.load_state_dict(before, strict=False)
+        raise
     assert best is not None and best.network is not None
     warn_unless_learned(runs)
     result = Result(runs, best.run, best.network, job.settings)

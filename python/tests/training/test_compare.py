@@ -80,7 +80,7 @@ def test_a_folder_serves_only_runs_that_nothing_has_changed(monkeypatch):
 
 
 def test_a_kill_and_a_resume_give_the_scores_of_one_go(succeed):
-    command = ["compare", "a.npz", "b.npz", "--models", "hgnn", "unigcn", "--runs", "3"]
+    command = ["compare", "a.npz", "b.npz", "--models", "hgnn", "unigcn", "--runs", "2"]
     command += ["--search", "7", "--epochs", "8", "--hidden", "16", "--folder"]
     succeed(*command, "whole")
     total = len(list(Path("whole/finished").iterdir()))
@@ -103,16 +103,65 @@ def test_a_search_never_sees_a_test_label(parts, monkeypatch):
     other.labels[masks["test"]] = other.labels[masks["test"]].roll(1)
     found = rhgnn.compare({"data": data, "other": other}, ["hgnn"], search=8, **QUICK)
     first, second = found.cells.values()
-    assert first.tuned == second.tuned and first.tuned.keys() == {
-        "lr",
-        "weight_decay",
-        "layers",
-        "dropout",
-    }
+    assert first.tuned == second.tuned and len(first.tuned) == 1
+    assert first.tuned[0].keys() == {"lr", "weight_decay", "layers", "dropout"}
     assert len(calls) == 18 and calls[:8] != calls[9:17]
     assert [given for _, given in calls[:9]] == [given for _, given in calls[9:]]
-    assert found["data", "hgnn"] == rhgnn.train(data, **QUICK, **first.tuned).test
+    assert found["data", "hgnn"] == rhgnn.train(data, **QUICK, **first.tuned[0]).test
     assert found["other", "hgnn"] != found["data", "hgnn"]
+
+
+def test_a_seed_with_its_own_split_has_its_own_search():
+    settings = QUICK | {"search": 4, "space": {"lr": (0.02, 0.1)}, "epochs": 2}
+    both, *alone = (
+        rhgnn.compare("a.npz", "hgnn", **settings, **seeds).cells["a", "hgnn"]
+        for seeds in ({"runs": 2}, {"seed": 0}, {"seed": 1})
+    )
+    assert both.tuned == alone[0].tuned + alone[1].tuned and alone[0].tuned != alone[1].tuned
+    assert untimed(both.runs) == untimed(alone[0].runs + alone[1].runs)
+
+
+class Late(torch.nn.Linear):
+    def __init__(self, gain):
+        super().__init__(WIDTH, 3)
+        self.gain, self.steps = gain, 0
+
+    def forward(self, X, hg):
+        self.steps += self.training
+        return super().forward(X) * (self.gain if self.steps > 4 else 1)
+
+
+def test_modules_that_start_alike_never_share_a_record(monkeypatch):
+    def losses(folder):
+        models = {"one": lambda: Late(1), "two": Late(2), "three": lambda: Late(3)}
+        torch.nn.init.ones_(models["two"].weight), torch.nn.init.ones_(models["two"].bias)
+        cells = rhgnn.compare("a.npz", models, folder=folder, **QUICK).cells
+        return [cell.runs[0]["losses"] for cell in cells.values()]
+
+    def forward(self, X, hg):
+        self.steps += self.training
+        return torch.nn.Linear.forward(self, X) * (-self.gain if self.steps > 4 else 1)
+
+    assert (first := losses("out")) == losses(None)
+    monkeypatch.setattr(Late, "forward", forward)
+    assert losses("out") == losses(None) != first
+
+
+def test_workers_tune_what_one_process_does():
+    alone, shared = (
+        rhgnn.compare("a.npz", Scaled, search=4, epochs=3, workers=workers, folder="out")
+        for workers in (1, 2)
+    )
+    assert alone.cells["a", "Scaled"].tuned == shared.cells["a", "Scaled"].tuned
+    assert len(list(Path("out/finished").iterdir())) == 4
+
+
+def test_any_name_keeps_its_place_and_stays_text():
+    sets = dict.fromkeys(["test accuracy", "=a", "=a, time"], "a.npz")
+    found = rhgnn.compare(sets, {"$x$\x1b[0m": "mlp"}, folder="out", **QUICK)
+    assert len(found.table()) == 7 and "mathjax_ignore" in found._repr_html_()
+    assert r"\$x\$\textbackslash{}x1b" in found.to_latex() and "\x1b" not in found.to_markdown()
+    assert rows_of("out/comparison.csv")[1]["data"] == "'=a"
 
 
 def test_a_search_takes_the_best_trial_even_of_a_measure_to_lower():
@@ -146,6 +195,9 @@ def test_a_failed_cell_loses_no_other(workers):
         ("a.npz", ["hgnn"], {"save": "run.pt"}, "does not apply"),
         ("a.npz", [{"model": "hgnn", "task": "regression"}], {}, "does not apply"),
         ("a.npz", ["hgnn"], {"search": 2, "space": {"lr": 3}}, "list of choices"),
+        ("a.npz", ["hgnn"], {"search": 2, "space": {"batch_norm": (False, True)}}, "of numbers"),
+        ("a.npz", ["hgnn"], {"search": 2, "space": {"seed": [1, 2]}}, "can be tuned"),
+        ("a.npz", ["hgnn"], {"search": 2, "space": {"heads": [1, 2]}}, "can be tuned"),
         ("a.npz", ["hgnn"], {"search": 2, "split": "50/0/50"}, "validation share"),
     ],
 )

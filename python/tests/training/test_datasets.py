@@ -78,6 +78,20 @@ def test_a_folder_or_a_file_comes_before_dhgs_cache(tmp_path, monkeypatch):
         rhgnn.train("dblp")
 
 
+def test_a_users_copy_is_never_deleted(monkeypatch):
+    given = write_copy("cooking200", "mine")
+    files = sorted(given.data_root.iterdir())
+    monkeypatch.setattr(dhg.utils.download, "check_file", lambda path, md5: False)
+    with pytest.raises(ValueError, match="not the file that dhg published"):
+        rhgnn.datasets.load("cooking200", "mine")
+    assert sorted(given.data_root.iterdir()) == files
+
+
+def test_a_folder_of_results_does_not_hide_its_set(tmp_path):
+    (tmp_path / "digits").mkdir()
+    assert rhgnn.train("digits", epochs=5, progress=False).outputs == list("0123456789")
+
+
 def test_failures_say_what_to_do(fail):
     error = fail("train", "cooking200")
     assert "put its files in" in error and "cooking_200" in error and "no network" in error

@@ -1,5 +1,7 @@
 """Exports to ONNX, run in ONNX Runtime on other inputs than they were traced with."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -84,6 +86,7 @@ def test_a_trained_model_brings_its_preparation(tmp_path, task, column):
     (found,) = run(onnx.load(path), new.features.masked_fill(gaps, torch.nan))
     expected = result.predict(new)[column]
     np.testing.assert_allclose(found.view(N, -1).max(1).values, expected, rtol=1e-4, atol=1e-5)
+    assert json.loads(onnx.load(path).metadata_props[-1].value) == result.outputs
     assert rhgnn.__path__[0].encode() not in path.read_bytes()
     with pytest.raises(ValueError, match="needs data="):
         result.export(path)

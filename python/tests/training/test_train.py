@@ -4,11 +4,13 @@ import copy
 import csv
 import io
 import pickle
+import random
 import zipfile
 from pathlib import Path
 
 import dhg
 import matplotlib
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -174,6 +176,77 @@ def test_tensors_of_targets_train_as_their_text_does(task):
     assert found.history["loss"] == pytest.approx(expected.history["loss"], rel=1e-5)
 
 
+class Unruly(nn.Linear):
+    """Draws from every generator, and edits what it is given."""
+
+    def forward(self, X, hg):
+        if self.training:
+            hg.add_hyperedges([np.random.choice(N, 2, replace=False).tolist()])
+            hg = hg.drop_hyperedges(0.5)
+        return hg.smoothing_with_HGNN(super().forward(X.mul_(0.9)))
+
+
+def test_a_module_shares_no_generator_and_no_data_with_the_user_or_another_run():
+    data, states = planted(), (random.getstate(), np.random.get_state()[1:3])
+    both = rhgnn.train(data, Unruly, runs=2, **QUICK)
+    second = rhgnn.train(planted(), Unruly, seed=1, **QUICK)
+    assert both.runs[1]["losses"] == second.runs[0]["losses"]
+    both.predict(data)
+    assert data.features.equal(planted().features) and random.getstate() == states[0]
+    np.testing.assert_equal(np.random.get_state()[1:3], states[1])
+
+
+def test_no_run_starts_from_another_runs_weights():
+    module = ByIndex(WIDTH, 3)
+    with pytest.raises(ValueError, match="an earlier run has trained"):
+        rhgnn.train(planted(), lambda: module, runs=2, **QUICK)
+    module.steps = [lambda x, index: module.first(x, index)]
+    with pytest.raises(ValueError, match="steps would still use the original"):
+        rhgnn.train(planted(), module, runs=2, **QUICK)
+    module.steps = module.first.bias * 2
+    with pytest.raises(ValueError, match="pass a function that makes one"):
+        rhgnn.train(planted(), module, runs=2, **QUICK)
+
+
+@pytest.mark.parametrize("model", [rhgnn.models.HyperGCN, dhg.models.HyperGCN])
+def test_an_own_hypergcn_is_loaded_with_the_links_that_it_trained_on(model):
+    result, other = rhgnn.train(planted(), model, **QUICK), planted(features=planted(1).features)
+    result.export("m.rhgnn")
+    hg = planted().hypergraph
+    expected = result.model(planted().features, hg).softmax(1).amax(1).detach()
+    for each in (rhgnn.load("m.rhgnn", model), result):
+        each.predict(other)
+        assert each.predict(planted())["probability"] == pytest.approx(expected.numpy(), rel=1e-5)
+
+
+def test_a_module_that_diverges_gets_its_weights_back():
+    before = copy.deepcopy((module := ByIndex(WIDTH, 3)).state_dict())
+    with pytest.raises(ValueError, match="became"):
+        rhgnn.train(planted(), module, lr=1e29, **QUICK)
+    torch.testing.assert_close(module.state_dict(), before)
+
+
+def test_masks_and_classes_mean_the_same_in_any_type():
+    data, parts = planted(), torch.arange(N) // 30
+    data.masks, data.labels[60:70] = {"train": parts == 0, "test": parts == 1}, -1
+    data.hypergraph = rhgnn.Hypergraph(N, data.hypergraph.e[0], [1, 5] * 77 + [1], merge=False)
+    expected, hg = rhgnn.train(data, **QUICK), data.hypergraph
+    given = Data(
+        data.features, hyperedge_index=torch.stack([hg.v2e_src, hg.v2e_dst]),
+        hyperedge_weight=torch.tensor(hg.e[1]),
+        **{f"{name}_mask": mask.long() for name, mask in data.masks.items()},
+    )  # fmt: skip
+    for given.y in (data.labels.float(), nn.functional.one_hot(data.labels.clamp(0))):
+        found = rhgnn.train(given, **QUICK)
+        assert found.outputs == ["0", "1", "2"]
+        assert found.history["loss"] == pytest.approx(expected.history["loss"], rel=1e-5)
+    for chosen in (None, given.test_mask, given.test_mask.numpy(), range(30, 60)):
+        assert found.score(given, chosen) == expected.test
+    for chosen in ([-1], [N], [], ["a"], [True, False]):
+        with pytest.raises(ValueError, match="a mask of the 90 vertices"):
+            found.score(given, chosen)
+
+
 def test_data_in_memory_is_merged_as_the_training_file_was():
     result = rhgnn.train("d.npz", merge=True, **QUICK)
     torch.testing.assert_close(result.embed(planted()), result.embed("d.npz"))
@@ -195,6 +268,9 @@ def test_an_export_has_only_the_model_and_replaces_no_checkpoint():
         rhgnn.train(planted(), resume="m.rhgnn")
     torch.save(stored | {"rhgnn_model": 2}, "new.rhgnn")
     with pytest.raises(ValueError, match="newer rhgnn"):
+        rhgnn.load("new.rhgnn")
+    torch.save(stored | {"run": stored["run"].replace('"hgnn"', '"later"')}, "new.rhgnn")
+    with pytest.raises(ValueError, match="'later', which needs a newer rhgnn"):
         rhgnn.load("new.rhgnn")
 
 
@@ -236,6 +312,7 @@ def test_results_display_and_names_stay_text():
         (planted(), {"model": lambda: None}, TypeError, "must return an nn.Module"),
         (planted(), {"labels": "y.csv"}, ValueError, "for reading a file"),
         (planted(masks={"train": torch.arange(N)}), {}, ValueError, "not ids"),
+        (planted(class_names=["a"]), {}, ValueError, "no name for the label 2"),
         (planted(labels=None), {}, ValueError, "no 'labels'"),
         (planted(features=torch.full((N, 2), torch.nan)), {}, ValueError, "NaN"),
         (Data(torch.eye(2), torch.tensor([[0], [1]])), {}, ValueError, "may be a graph's"),
