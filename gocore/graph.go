@@ -125,6 +125,9 @@ func (g *Graph) factor(c Code) ([]float64, error) {
 		return nil, nil
 	}
 	return once(g, factorKey(c), func() ([]float64, error) {
+		if g.product != nil {
+			return g.productMap(c).RowSums(g.Graph), nil
+		}
 		m, err := g.scales(c)
 		if err != nil {
 			return nil, err

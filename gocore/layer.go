@@ -132,7 +132,7 @@ func BindHost[T Float](m Machine, g *Graph, s LayerSpec, spec PassSpec) (*HostPa
 		// The input's gradient is written last, so until then its memory holds the gated one.
 		p.Product = p.Rows * s.OutWidth
 	default:
-		p.Product, p.Gated = p.Rows*s.OutWidth, len(g.Active)*s.OutWidth
+		p.Product, p.Gated = p.Rows*s.OutWidth, s.Active*s.OutWidth
 	}
 	if toInput && before != nil {
 		p.Mapped = p.Rows * Padded[T](s.InWidth)
@@ -174,7 +174,9 @@ func (p *HostPass[T]) Complete(m Machine, l *Layer[T]) (err error) {
 	if l.Scratch != nil && len(l.Scratch) < need {
 		return fmt.Errorf("the layer needs %d of scratch, but got %d", need, len(l.Scratch))
 	}
-	l.Active = p.Graph.listed()
+	if p.Spec.Active < p.Spec.Vertices {
+		l.Active = p.Graph.listed()
+	}
 	l.Epilogue.Factor, err = p.Graph.factor(p.BiasMap)
 	return err
 }

@@ -43,3 +43,27 @@ func (m Map) Hop(g *incidence.Graph, toEdges bool) (incidence.CSR, []float64) {
 	}
 	return rows, values
 }
+
+// RowSums is the map of a vector of ones, for a map onto the vertices.
+func (m Map) RowSums(g *incidence.Graph) []float64 {
+	if m.Hops == Both {
+		return m.hopOf(g, false, m.hopOf(g, true, nil))
+	}
+	return m.hopOf(g, false, nil)
+}
+
+// hopOf is one hop of a vector, or of ones if that is nil.
+func (m Map) hopOf(g *incidence.Graph, toEdges bool, vector []float64) []float64 {
+	rows, values := m.Hop(g, toEdges)
+	memory.Need(planning, 8*rows.Rows())
+	sums := make([]float64, rows.Rows())
+	for r := range sums {
+		for k := rows.Ptr[r]; k < rows.Ptr[r+1]; k++ {
+			if vector != nil {
+				values[k] *= vector[rows.Idx[k]]
+			}
+			sums[r] += values[k]
+		}
+	}
+	return sums
+}

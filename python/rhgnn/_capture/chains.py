@@ -1,6 +1,7 @@
 """Lazy results with a row for each vertex or hyperedge, and how a chain of them is fused.
 
-One call of the planner does: scale, hop, scale, hop, scale, bias, residual, ReLU and dropout.
+One call of the planner does: scale, hop, scale, hop, scale, bias, residual, ReLU and dropout. With
+a projection before it, the chain is a layer like rhgnn's own.
 """
 
 from dataclasses import dataclass, replace
@@ -10,9 +11,11 @@ import torch
 from torch import Tensor
 
 from .._core.epilogue import activated
-from .._core.sparse import Factor, product, weighted
+from .._core.sparse import Factor, planned, weighted
 from .._native.torch_internals import reshaped
 from .._sparse import Incidences
+from . import zeros
+from .layers import layer
 from .lazy import Form, Node, Operand, form_of, real
 
 Scale = Tensor | float | None
@@ -36,6 +39,23 @@ class Hop(Link):
     before: Scale = None
     after: Scale = None
     others: tuple["Hop", ...] = ()
+
+
+@dataclass
+class DenseHop(Link):
+    """A product with a dense matrix, whose zeros spread a NaN. Only a layer can take it in."""
+
+    factor: Factor
+
+
+@dataclass
+class Projected(Form):
+    """``F.linear`` of real tensors. ``token`` is that of the input's compression."""
+
+    input: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    token: Tensor | None
 
 
 @dataclass
@@ -101,6 +121,12 @@ def _times(a: Scale, b: Scale) -> Scale:
     return b if a is None else a if b is None else a * b
 
 
+def _is_only_way(node: Node, ancestor: Node) -> bool:
+    """Whether nothing but this node can ever need the ancestor's value."""
+    private = (p for p in node.parents if p.value is None and p.is_private())
+    return any(p is ancestor or _is_only_way(p, ancestor) for p in private)
+
+
 class _Chain:
     """Walks from a node towards its inputs, for as long as nothing else needs their values."""
 
@@ -126,6 +152,13 @@ class _Chain:
             scale = _times(scale, scaled.scale)
         return scale
 
+    def _projection(self) -> Projected | None:
+        at = self.at
+        if not isinstance(at, Node) or not isinstance(at.form, Projected):
+            return None
+        is_free = at.grad_mode == self.node.grad_mode and _is_only_way(self.node, at)
+        return at.form if is_free else None
+
     def value(self) -> Tensor | None:
         shape = self.node.shape
         dropped, relu = self._next(Dropped), self._next(Rectified) is not None
@@ -139,26 +172,34 @@ class _Chain:
             added += [part_of(self.node, replace(h, after=after)) for h in hop.others]
             factors.insert(0, hop.factor)
             scales[:1] = _times(self._scale(), hop.before), after
+        dense = None if factors or scales[0] is not None else self._next(DenseHop)
+        if dense and self._projection() and all(other.shape != shape for other in added):
+            factors, scales = [dense.factor], [None, None]
         if not factors:
             self.at = before_adding
             if not dropped:
                 return None
             return reshaped(activated(real(self.at).flatten(1), relu, rate, seed), shape)
 
-        x = real(self.at)
-        sizes = factors[0].pairs.num_v, *(factor.pairs.num_e for factor in factors)
-        vectors = [
-            x.new_full((size,), scale, dtype=torch.promote_types(x.dtype, torch.float32))
-            if isinstance(scale, int | float)
-            else scale
-            for scale, size in zip(scales, sizes, strict=True)
-        ]
         bias, residual = _summands(added, shape)
-        y = product(
-            x.flatten(1), factors, vectors,
-            bias=bias, residual=residual, relu=relu, rate=rate, seed=seed,
-        )  # fmt: skip
-        return reshaped(y, shape)
+        linear = self._projection() if residual is None else None
+        x = linear.input if linear else real(self.at).flatten(1)
+        sizes = factors[0].pairs.num_v, *(factor.pairs.num_e for factor in factors)
+        summed = torch.promote_types(x.dtype, torch.float32)
+        vectors = [
+            torch.full((size,), scale, dtype=summed, device=x.device)
+            if isinstance(scale, int | float) else scale
+            for scale, size in zip(scales, sizes, strict=True)
+        ]  # fmt: skip
+        plan = planned(x, factors, vectors)
+        if linear and plan.structure is not None:
+            operands = x, linear.weight, linear.bias, linear.token, bias, seed
+            return layer(*operands, plan.structure, plan.code, relu, rate, dense and dense.factor)
+        if dense:
+            y = zeros.times(dense.factor, real(self.at))
+            return activated(y if bias is None else y + bias, relu, rate, seed)
+        x = real(self.at) if linear else x
+        return reshaped(plan.times(x, bias, residual, relu, rate, seed), shape)
 
 
 def _summands(added: list[Operand], shape: torch.Size) -> tuple[Tensor | None, Tensor | None]:

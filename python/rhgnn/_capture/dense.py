@@ -1,5 +1,6 @@
 """What surrounds an aggregation: scalings, sums, ReLU and projections."""
 
+import functools
 from typing import Any
 
 import torch
@@ -10,14 +11,17 @@ from .._core.precision import FULL_PRECISION, widened
 from .._core.projection import project_entries, projected
 from .._native import tracing
 from .._native.torch_internals import is_weight, reshaped
+from .._ops.backends import compressed
 from .._ops.backends.products import is_quicker
 from .._ops.project import project, weight_grad
+from .._sparse import kept
 from . import indices
 from .calls import Call
-from .chains import Added, Hop, Rectified, Scaled
+from .chains import Added, DenseHop, Hop, Projected, Rectified, Scaled
 from .densified import is_finite
 from .features import Compressed, Entries, is_mostly_zero, on_device
 from .gathers import Rows, as_source
+from .layers import may_go_last
 from .lazy import Node, form_of, real
 from .rowwise import fits_linear
 from .rules import ADD, DIVIDE, DIVIDING, MULTIPLY, is_number, rule, second_factor
@@ -49,7 +53,7 @@ def _follows_hop(x: Any, sums: int = 0) -> bool:
         return _follows_hop(added.input, sums - 1)
     while scaled := form_of(x, Scaled):
         x = scaled.input
-    return form_of(x, Hop) is not None
+    return form_of(x, Hop | DenseHop) is not None
 
 
 def _row_scale(other: Any, x: Any) -> Tensor | float | None:
@@ -160,11 +164,48 @@ def _linear(session: Session, input: Any, weight: Any, bias: Any = None) -> Tens
         return None
     if features := form_of(input, Compressed):
         session.check("projection of mostly zeros")
-        return sparsely_projected(features.matrix, weight, bias, features.token)
+        return _lazily_projected(session, features.matrix, weight, bias, features.token)
     is_sparse = is_mostly_zero(input)
     if not (is_sparse or session.habits.aggregates):
         return None
-    return _project(session, input, weight, bias, is_sparse)
+    if not session.habits.aggregates:
+        return _project(session, input, weight, bias, is_sparse)
+    x, token = real(input), None
+    is_volatile = session.is_volatile(x)
+    if is_volatile and not (is_sparse or may_go_last(x, len(weight))):
+        return _project(session, x, weight, bias, is_sparse)  # a copy would cost more than it saves
+    session.check("projection of mostly zeros" if is_sparse else "projection")
+    if is_sparse:
+        x, token = _read(x)
+    elif is_volatile:
+        x = _private(x)
+    return _lazily_projected(session, x, weight, bias, token)
+
+
+@tracing.whole
+def _read(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The token of x's compression, after a matrix that may be multiplied in x's place later."""
+    features = compressed.read(x)
+    return x.detach() if features else x.clone(), compressed.token_for(x, features)
+
+
+@tracing.whole
+def _private(x: Tensor) -> Tensor:
+    copy = kept.steady(x, torch.is_grad_enabled())[0]
+    return x.clone() if copy is x else copy
+
+
+def _lazily_projected(
+    session: Session, x: Tensor, weight: Tensor, bias: Any, token: Tensor | None
+) -> Tensor:
+    """Lazy, to make a layer with an aggregation after it. A compressed x is not read again."""
+    weight, bias = session.stable(weight), session.stable(bias)
+    if token is None:
+        call = Call(projected, (x, weight, bias), {})
+    else:
+        call = Call(functools.partial(sparsely_projected, x), (weight, bias, token), {})
+    form, shape = Projected(x, weight, bias, token), (len(x), len(weight))
+    return session.defer(form, shape, weight, call, contiguous=True)
 
 
 def _on_device(session: Session, x: Any, weight: Any, bias: Any) -> Tensor | None:

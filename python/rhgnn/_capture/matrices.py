@@ -13,9 +13,10 @@ from .._native.torch_internals import coo_entries, is_weight, reshaped, stored_v
 from .._sparse import Incidences
 from . import densified, indices, learned, zeros
 from .calls import Call
-from .chains import Added, Hop, Reduced
+from .chains import Added, DenseHop, Hop, Projected, Reduced
 from .densified import Densified, coo, is_finite, is_sparse
 from .gathers import as_source
+from .layers import may_go_last
 from .lazy import Node, form_of, is_row_major, node_of, real
 from .rules import is_number, rule, second_factor, spellings
 from .session import (
@@ -121,7 +122,11 @@ def _dense_product(session: Session, matrix: Tensor, x: Any) -> Tensor | None:
     session.note(operation)
     if not matrix.is_cpu:
         return _on_device(session, factor, real(x))
-    return zeros.Product.apply(matrix, factor, real(x))
+    linear = form_of(x, Projected)
+    if not linear or (linear.token is None and not may_go_last(linear.input, x.shape[1])):
+        return zeros.times(factor, real(x))
+    call = Call(functools.partial(zeros.times, factor), (x,), {})
+    return session.defer(DenseHop(x, factor), (len(matrix), x.shape[1]), x, call, contiguous=True)
 
 
 def _on_device(session: Session, factor: Factor, x: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Products that skip the zeros of a dense matrix, and still spread a NaN as torch's do.
 
 A zero times a NaN or an infinity is NaN. So the other operand is checked on the way forward, and
-the gradient on the way back, and torch makes the product if either is not finite.
+the gradient on the way back, and torch makes the product if either is not finite. Go's projection
+checks its weight itself.
 """
 
 from typing import Any
@@ -12,30 +13,34 @@ from torch import Tensor
 from .._core.projection import projected
 from .._core.sparse import Factor, product
 from .._native import tracing
-from .._ops.project import project
-from .densified import is_finite
+from .._ops.project import project, weight_grad
+from .densified import coo, is_finite
 from .session import is_plain
 
 
 class Product(tracing.Function):
-    """``matrix.to_dense() @ x``, for a constant matrix that has been read as this factor."""
+    """``matrix @ x``, for a constant dense matrix that has been read as this factor."""
 
     @staticmethod
-    def forward(ctx: Any, matrix: Tensor, factor: Factor, x: Tensor) -> Tensor:
-        if ctx.needs_input_grad[2]:
-            ctx.factor = factor
-            ctx.save_for_backward(matrix)
-            ctx.set_materialize_grads(False)
-        return product(x, [factor], saves=False) if is_finite(x) else matrix.to_dense() @ x
+    def forward(ctx: Any, factor: Factor, x: Tensor) -> Tensor:
+        ctx.factor = factor
+        ctx.set_materialize_grads(False)
+        return product(x, [factor], saves=False) if is_finite(x) else _written_out(factor) @ x
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, Tensor | None]:
-        if grads[0] is None:
-            return None, None, None
-        matrix, grad = ctx.saved_tensors[0].t(), grads[0]
-        if not is_plain(grad):
-            return None, None, matrix.to_dense() @ grad
-        return None, None, Product.apply(matrix, ctx.factor.t(), grad)
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor | None]:
+        return None, None if grads[0] is None else times(ctx.factor.t(), grads[0])
+
+
+def times(factor: Factor, x: Tensor) -> Tensor:
+    return Product.apply(factor, x) if is_plain(x) else _written_out(factor) @ x
+
+
+def _written_out(factor: Factor) -> Tensor:
+    pairs: Any = factor.pairs
+    assert factor.values is not None
+    ids = torch.stack((pairs.edges, pairs.members)).long()
+    return coo(ids, factor.values, (pairs.num_e, pairs.num_v)).to_dense()
 
 
 @tracing.whole
@@ -43,8 +48,6 @@ def sparsely_projected(
     x: Tensor, weight: Tensor, bias: Tensor | None, token: Tensor | None = None
 ) -> Tensor:
     """``projected``, for a constant x that is mostly zeros. ``token`` is its compression's."""
-    if not is_finite(weight):
-        return torch.nn.functional.linear(x.to_dense(), weight, bias)
     z = projected(x, weight, bias) if token is None else project(x, weight, token, bias)
     if not (z.requires_grad and weight.requires_grad):
         return z
@@ -67,3 +70,10 @@ class _Spread(tracing.Function):
             return grad, None, None
         whole = grad.detach().t() @ ctx.saved_tensors[0].to_dense()
         return grad, whole.where(whole.isnan(), 0), None
+
+
+def weight_gradient(x: Tensor, grad: Tensor, token: Tensor | None) -> Tensor:
+    """gradᵀ · x. ``token`` is that of x's compression."""
+    if token is not None and is_plain(grad) and is_finite(grad):
+        return weight_grad(x, grad, token)
+    return grad.t() @ x.to_dense()

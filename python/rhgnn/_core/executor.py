@@ -13,7 +13,7 @@ from .._ops.backends.cpu import CPU
 from .._ops.backends.cuda import Cuda
 from .._ops.backends.products import suits_go
 from .._ops.checks import check_factor
-from .._ops.layer import Layer
+from .._ops.layer import Layer, keep_bound
 from .._ops.map import propagate, propagate_epilogue
 from .._ops.placement import lay_out, place_by_sizes
 from .._sparse import Incidences, maps
@@ -37,8 +37,6 @@ from .step import Step
 
 # Below this share of active vertices, separate passes leave the others out.
 _COMPACT_BELOW = 0.85
-# A hypergraph forgets its bound layers at this many, as a schedule may change a rate in every step.
-_MOST_LAYERS = 256
 
 
 def run(step: Step, x: Tensor, structure: Incidences) -> Tensor:
@@ -86,9 +84,7 @@ def _run_bound(step: Step, code: int, x: Tensor, structure: Incidences) -> Tenso
     guard = code, bias_map, modules, described, rate, choice.backend_for(x)
     graph = structure.graph()
     if (bound := graph.layers.get(guard)) is None:
-        if len(graph.layers) >= _MOST_LAYERS:
-            graph.layers.clear()
-        bound = graph.layers[guard] = _bind(step, guard, x, bias, structure)
+        bound = keep_bound(graph, guard, _bind(step, guard, x, bias, structure))
     layer, is_whole = bound
     if layer is None:
         return None

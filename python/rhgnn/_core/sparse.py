@@ -1,6 +1,7 @@
 """Products with constant sparse matrices, and reductions over pairs in the caller's order."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from .._sparse import Incidences, maps
 from .._sparse.factors import Factor, factor_of
 from .._sparse.incidences import LISTED, SORTED
 from .._sparse.pairs import pairs_of
-from .._sparse.products import product_of
+from .._sparse.products import Product, product_of
 from .aggregate import reduce
 from .epilogue import activated
 from .precision import FULL_PRECISION, narrowed, summable, widened
@@ -28,6 +29,47 @@ __all__ = ["Factor", "dots", "factor_of", "normalised", "pairs_of", "product", "
 # The search for a matrix's plan takes as long as some 128 products, which from so many entries is
 # seconds. So it waits until that many have been made.
 _SLOW_SEARCH_ENTRIES, _PATIENCE = 1 << 21, 128
+
+
+class Planned(NamedTuple):
+    """A product of factors and scales. Once it has been baked, it is a map of ``structure``."""
+
+    factors: list[Factor]
+    scales: list[Tensor | None]
+    known: Product | None = None
+    structure: Incidences | None = None
+    code: int = 0
+
+    def times(
+        self, x: Tensor, bias: Tensor | None, residual: Tensor | None, relu: bool, rate: float,
+        seed: Tensor | None,
+    ) -> Tensor:  # fmt: skip
+        factors, scales, known, structure, code = self
+        if structure is None:
+            y = _hop_by_hop(widened(x), factors, scales)
+            for term in (bias, residual):
+                y = y if term is None else y + term
+            y = narrowed(activated(y, relu, rate, seed), x)
+            return y if known is None else known.watch(y)
+        rows = structure.num_v
+        if bias is None and residual is None and not relu and rate == 0:
+            return propagate(x, code, rows, structure)
+        return propagate_epilogue(x, bias, residual, code, 0, relu, rate, seed, rows, structure)[0]
+
+
+def planned(
+    like: Tensor, factors: Sequence[Factor], scales: Sequence[Tensor | None], saves: bool = True
+) -> Planned:
+    """Counts a use of the product with a matrix that has the rows, dtype and device of ``like``."""
+    factors, scales, can_bake = _checked(like, factors, scales)
+    # A recomputation must save the tensors that its forward pass did, whatever is kept by then.
+    known = product_of(factors, scales) if can_bake and not (saves and may_be_repeated()) else None
+    if known is None or (structure := known.baked) is None:
+        return Planned(factors, scales, known)
+    code = maps.PRODUCT | (maps.BOTH if len(factors) == 2 else maps.TO_VERTICES)
+    search_is_slow = len(factors) == 1 and structure.count >= _SLOW_SEARCH_ENTRIES
+    code |= strategy_bits(structure, code, patience=_PATIENCE if search_is_slow else 0)
+    return Planned(factors, scales, known, structure, code)
 
 
 def product(
@@ -47,24 +89,8 @@ def product(
             bias=bias, residual=residual, relu=relu, rate=rate, seed=seed, saves=saves,
         ).to(x.dtype)  # fmt: skip
     scales = [None] * (len(factors) + 1) if scales is None else scales
-    factors, scales, can_bake = _checked(x, factors, scales)
-    seed, known = draw_seed(rate, x) if seed is None else seed, None
-    # A recomputation must save the tensors that its forward pass did, whatever is kept by then.
-    if can_bake and not (saves and may_be_repeated()):
-        known = product_of(factors, scales)
-    if known is None or (structure := known.baked) is None:
-        y = _hop_by_hop(widened(x), factors, scales)
-        for term in (bias, residual):
-            y = y if term is None else y + term
-        y = narrowed(activated(y, relu, rate, seed), x)
-        return y if known is None else known.watch(y)
-    code = maps.PRODUCT | (maps.BOTH if len(factors) == 2 else maps.TO_VERTICES)
-    search_is_slow = len(factors) == 1 and structure.count >= _SLOW_SEARCH_ENTRIES
-    code |= strategy_bits(structure, code, patience=_PATIENCE if search_is_slow else 0)
-    rows = structure.num_v
-    if bias is None and residual is None and not relu and rate == 0:
-        return propagate(x, code, rows, structure)
-    return propagate_epilogue(x, bias, residual, code, 0, relu, rate, seed, rows, structure)[0]
+    plan = planned(x, factors, scales, saves)
+    return plan.times(x, bias, residual, relu, rate, draw_seed(rate, x) if seed is None else seed)
 
 
 def _checked(

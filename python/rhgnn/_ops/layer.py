@@ -4,6 +4,8 @@ It serves eager calls on ordinary tensors. The compiler and transforms get the s
 separate ops, and so does a backward pass that is itself differentiated.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +29,15 @@ from .passes import DevicePass, Grads, HostPass, MisplacedError
 from .project import compress, project, weight_grad
 
 _COMPRESSED, _FIRST_OF_ALL = int(Placement.COMPRESSED), int(Placement.FIRST_OF_ALL)
+# A graph forgets its bound layers at this many, as a schedule may change a rate in every step.
+_MOST_LAYERS = 256
+
+
+def keep_bound(graph: Graph, guard: tuple[Any, ...], bound: Any) -> Any:
+    if len(graph.layers) >= _MOST_LAYERS:
+        graph.layers.clear()
+    graph.layers[guard] = bound
+    return bound
 
 
 class Layer:
@@ -38,7 +49,7 @@ class Layer:
 
     def __init__(
         self, graph: Graph, kernels: Cuda | None, spec: LayerSpec, code: int, bias_map: int,
-        x: Tensor, has_bias: bool, trains: bool,
+        x: Tensor, has_bias: bool, trains: bool, placement: int | None = None,
     ) -> None:  # fmt: skip
         self.kernels, self.spec, self.code, self.bias_map = kernels, spec, code, bias_map
         self.trains, self.rate, self.passes = trains, spec.rate, dict[Any, Any]()
@@ -49,7 +60,9 @@ class Layer:
         self.is_dense = is_dense = x.layout == torch.strided
         self.most_entries = placing.most_entries(spec) if kernels and spec.compressible else 0
         # On the CPU this is only the latest choice, which Go checks against each call's zeros.
-        if kernels:
+        if placement is not None:
+            self.placement = placement
+        elif kernels:
             self.placement = placing.place(spec) if is_dense else _FIRST_OF_ALL
         elif is_dense and self.suits_go:
             self.placement = placing.place(spec, graph.value, (x := x.contiguous()).data_ptr())
@@ -113,7 +126,7 @@ class Layer:
         rest = seed, features, recalled, not retry
         try:
             if self.trains:
-                return _apply(x, weight, bias, (self, forward, structure, rest))[0]
+                return apply_layer(x, weight, bias, (self, forward, structure, rest, None))[0]
             if not is_profiled():
                 return forward.forward(x, weight, bias, *rest)[0]
             with record_function(RhgnnLayer.__name__):
@@ -131,6 +144,8 @@ class _Call(NamedTuple):
     maps_input: bool
     structure: Incidences
     features: Features | DeviceFeatures | None
+    # If given, it takes the place of `_backward_by_ops`, and also any gradient that is not finite.
+    exactly: Callable[..., Grads] | None
 
 
 def _bind_backward(
@@ -159,7 +174,7 @@ def _backward_by_ops(
     multiplied: Tensor, weight: Tensor, mask: Tensor | None,
 ) -> Grads:  # fmt: skip
     """The backward pass, made of ops that can be differentiated in turn."""
-    layer, placement, maps_input, structure, features = call
+    layer, placement, maps_input, structure, features, _ = call
     (before, _, back, rows), spec = layer.layout(placement), layer.spec
     x_grad = w_grad = bias_grad = None
     if grad is not None:
@@ -192,11 +207,11 @@ class RhgnnLayer(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, bound: Any) -> Any:
-        layer, forward, structure, rest = bound
+        layer, forward, structure, rest, exactly = bound
         out, mask, mapped = forward.forward(x, weight, bias, *rest)
         ctx.save_for_backward(x if mapped is None else mapped, weight, mask)
         ctx.set_materialize_grads(False)
-        ctx.call = _Call(layer, forward.placement, mapped is not None, structure, rest[1])
+        ctx.call = _Call(layer, forward.placement, mapped is not None, structure, rest[1], exactly)
         return (out, mapped) if mapped is not None and ctx.needs_input_grad[0] else (out,)
 
     @staticmethod
@@ -208,6 +223,8 @@ class RhgnnLayer(torch.autograd.Function):
             ctx.call = None  # the hypergraph and the features go with the saved tensors
         is_first_order = grad is not None and mapped_grad is None and not torch.is_grad_enabled()
         if not is_first_order or (described := describe_call(tensors)) is None:
+            if call.exactly:
+                return *call.exactly(wanted, *tensors), None
             return *_backward_by_ops(call, wanted, mapped_grad, *tensors), None
         layer, features, key = call.layer, call.features, (call.placement, wanted, described)
         # After a fork, the handles of the parent's Go mean nothing.
@@ -215,7 +232,13 @@ class RhgnnLayer(torch.autograd.Function):
             backward = layer.passes[key] = _bind_backward(call, wanted, *tensors)
         if isinstance(features, Features) and not features.owner.alive:
             features = compressed.read(tensors[1], layer.listed)
-        return *backward.backward(*tensors, features, wanted), None
+        if call.exactly is None:
+            return *backward.backward(*tensors, features, wanted), None
+        # The bias's gradient is a sum over all of the output's, so it shows any NaN or infinity.
+        x_grad, w_grad, bias_grad = backward.backward(*tensors, features, (*wanted[:2], True))
+        if not math.isfinite(sum(bias_grad.tolist())):
+            return *call.exactly(wanted, *tensors), None
+        return x_grad, w_grad, bias_grad if wanted[2] else None, None
 
 
-_apply = direct_apply(RhgnnLayer)
+apply_layer = direct_apply(RhgnnLayer)

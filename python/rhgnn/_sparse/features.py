@@ -16,6 +16,7 @@ class Features(Handle):
     def __init__(self, owner: Library, value: int) -> None:
         super().__init__(owner, value)
         self._scratch: dict[tuple[int, int], int] = {}
+        self._is_finite: bool | None = None
         self.work = kept.WorkByGraph()
 
     def scratch_size(self, threads: int, width: int) -> int:
@@ -29,6 +30,11 @@ class Features(Handle):
         """Whether they are the entries of a contiguous matrix of their dtype."""
         given = torch.get_num_threads(), self.value, *x.shape, x.data_ptr()
         return self.owner.alive and bool(self.owner.ask("features_hold", *given))
+
+    def is_finite(self, like: Tensor) -> bool:
+        if self._is_finite is None:
+            self._is_finite = bool(coo_entries(self.as_coo(like))[1].sum().isfinite())
+        return self._is_finite
 
     def as_coo(self, like: Tensor) -> Tensor:
         """A copy of the entries, for a matrix of this shape and dtype."""

@@ -193,8 +193,19 @@ def _operation(draw, m, pools, ends, hooked):
             m.most_derivatives = 1  # torch has no second derivative by a sparse matrix's values
             return (matrix.coalesce() if draw([0, 1]) else matrix) @ a[:NUM_E]
 
+        def layer():
+            """A projection, two hops and an epilogue, of which the program may hold any part."""
+            other, given = NUM_V + NUM_E - rows, draw([a, a, m.fixed[:rows]])
+            weight = draw([m.square.weight, m.square.weight.t()])
+            z = F.linear(given, weight, draw([None, m.square.bias]))
+            draw([*[lambda: None] * 4, lambda: pools[rows].append(z), lambda: given.mul_(2)])()
+            sums = _scatter(draw, (z * column)[ends[rows]], ends[other], other)
+            y = _scatter(draw, sums[ends[other]], ends[rows], rows) * 0.25
+            y = y + draw([m.row, z]) if draw([0, 1]) else y
+            return draw([lambda: y, y.relu, lambda: F.dropout(y.relu(), 0.3)])()
+
         own = [
-            *[lambda: a[ends[rows]], two_uses] * 4, product, on_the_right, table, batch,
+            *[lambda: a[ends[rows]], two_uses, layer] * 4, product, on_the_right, table, batch,
             lambda: a[draw([ends[rows].tolist(), ends[rows].numpy().copy()]), :],
             lambda: a[ends[rows]] * a.sum(1, keepdim=True)[ends[rows]],
             from_the_left, learned_product,
@@ -215,7 +226,9 @@ def program(seed):
                 pool[-1:] = [result] if draw([0, 1]) and len(pool) > 1 else [*pool[-1:], result]
         return [*(pool[-1] for pool in pools.values() if pool and draw([1, 1, 0])), x * 1, *hooked]
 
-    return Program(body, seed)
+    model = Program(body, seed)
+    model.register_buffer("fixed", features(1))
+    return model
 
 
 def observer(seed):

@@ -37,6 +37,12 @@ def _hops(m, x):
     return torch.zeros_like(x).index_add(0, m.vertex, (sums / (counts[:, None] + 1))[m.edge]) / 4
 
 
+def _layer(m, x):
+    """The projection is let go of, so it makes one layer with the hops. So may the input's."""
+    y = _hops(m, m.linear(x)).relu()
+    return m.drop(y) + _hops(m, m.linear(m.x))
+
+
 def _attention(m, x):
     shares = (x @ m.row)[m.vertex].sigmoid()
     sums = x.new_zeros(NUM_E, WIDTH).index_add_(0, m.edge, x[m.vertex] * shares[:, None])
@@ -98,7 +104,7 @@ def _caught(m, x):
 
 PARTS = [
     _hops, _hops, _attention, _stored, _returned, _returned_view, _numpy, _no_grad, _in_place,
-    _same_mask_twice, _caught,
+    _same_mask_twice, _caught, _layer, _layer,
     lambda m, x: m.linear(x).tanh(),
     lambda m, x: m.norm(x),
     lambda m, x: m.drop(x.relu()),
