@@ -277,11 +277,7 @@ func TestStandinNormalisesScores(t *testing.T) {
 		for i := range r.spoil(scores.Data) {
 			scores.Data[i] += 100 // exp would overflow without the shift
 		}
-		CentreScores(host, r.g, toEdges, scores, want)
-		for i, x := range want.Data {
-			want.Data[i] = float32(math.Exp(float64(x)))
-		}
-		NormalisePowers(host, r.g, toEdges, want)
+		Softmax(host, r.g, toEdges, scores, want)
 		got, out := standin.Alloc[float32](r.Driver, k*heads, r.skip)
 		r.run(r.SegmentSoftmax(hop, pairs, r.vector(scores.Data), norms, out))
 		r.near(want.Data, got, cuda.Float32)

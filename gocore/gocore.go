@@ -79,5 +79,8 @@ func Merge(indptr, indices []int32, weights []float64, op int) int {
 	return incidence.Merge(indptr, indices, weights, incidence.MergeOp(op))
 }
 
+// ELU sets out to the ELU of x or, if grad is not nil, to that times its derivative.
+func ELU[T Float](m Machine, out, x, grad []T) { cpu.ELU(m, out, x, grad) }
+
 // Activate sets out to the epilogue of x.
 func Activate[T Float](m Machine, x, out Matrix[T], e *Epilogue[T]) { cpu.Activate(m, x, out, e) }

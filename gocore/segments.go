@@ -76,14 +76,14 @@ func Spread[T Float](m Machine, g *Graph, toEdges bool, x, out Matrix[T]) {
 	cpu.Spread(m, g.hop(toEdges), x, out)
 }
 
-// CentreScores is the step of a softmax before the exponential.
-func CentreScores[T Float](m Machine, g *Graph, toEdges bool, scores, out Matrix[T]) {
-	cpu.Centre(m, g.hop(toEdges), scores, out)
+// Softmax normalises each column of the incidences' scores within each receiver.
+func Softmax[T Float](m Machine, g *Graph, toEdges bool, scores, out Matrix[T]) {
+	cpu.Softmax(m, g.hop(toEdges), scores, out)
 }
 
-// NormalisePowers is the step of a softmax after the exponential.
-func NormalisePowers[T Float](m Machine, g *Graph, toEdges bool, powers Matrix[T]) {
-	cpu.Normalise(m, g.hop(toEdges), powers)
+// SoftmaxGradient takes the gradient of a Softmax's shares back to its scores.
+func SoftmaxGradient[T Float](m Machine, g *Graph, toEdges bool, shares, grad, out Matrix[T]) {
+	cpu.SoftmaxGradient(m, g.hop(toEdges), shares, grad, out)
 }
 
 // PairScores scores each incidence and head from its vertex's score and its hyperedge's.

@@ -103,6 +103,16 @@ func rh_activate(threads, isFloat64 int, call, end unsafe.Pointer) *C.char {
 	return guardFloat(isFloat64, activate[float32](threads, c, e), activate[float64](threads, c, e))
 }
 
+// rh_elu takes the ELU of float32 numbers or, given a gradient, takes that back through it.
+//
+//export rh_elu
+func rh_elu(threads, count int, x, grad, out unsafe.Pointer) *C.char {
+	return guard(func() error {
+		gocore.ELU(machine(threads), borrow[float32](out, count), borrow[float32](x, count), borrow[float32](grad, count))
+		return nil
+	})
+}
+
 func gate[T gocore.Float](threads int, handle uintptr, c *MatrixCall, e *EpilogueCall, biasGrad unsafe.Pointer) func() error {
 	return func() error {
 		grad, out := matrices[T](c)

@@ -108,32 +108,24 @@ func rh_spread(threads, isFloat64 int, handle uintptr, toEdges, heads int, x, ou
 	return guardFloat(isFloat64, spread[float32](h), spread[float64](h))
 }
 
-func centreScores[T gocore.Float](h headed, out unsafe.Pointer) func() error {
+func softmax[T gocore.Float](h headed, grad, out unsafe.Pointer) func() error {
 	return func() error {
-		b := borrowHeads[T](h)
-		gocore.CentreScores(machine(h.threads), b.g, h.toEdges != 0, b.weights, matrix[T](out, b.weights.Rows, h.heads))
+		b, m := borrowHeads[T](h), machine(h.threads)
+		if result := matrix[T](out, b.weights.Rows, h.heads); grad == nil {
+			gocore.Softmax(m, b.g, h.toEdges != 0, b.weights, result)
+		} else {
+			gocore.SoftmaxGradient(m, b.g, h.toEdges != 0, b.weights, matrix[T](grad, result.Rows, h.heads), result)
+		}
 		return nil
 	}
 }
 
-//export rh_centre_scores
-func rh_centre_scores(threads, isFloat64 int, handle uintptr, toEdges, heads int, scores, out unsafe.Pointer) *C.char {
-	h := headed{threads: threads, handle: handle, toEdges: toEdges, heads: heads, weights: scores}
-	return guardFloat(isFloat64, centreScores[float32](h, out), centreScores[float64](h, out))
-}
-
-func normalisePowers[T gocore.Float](h headed) func() error {
-	return func() error {
-		b := borrowHeads[T](h)
-		gocore.NormalisePowers(machine(h.threads), b.g, h.toEdges != 0, b.weights)
-		return nil
-	}
-}
-
-//export rh_normalise_powers
-func rh_normalise_powers(threads, isFloat64 int, handle uintptr, toEdges, heads int, powers unsafe.Pointer) *C.char {
-	h := headed{threads: threads, handle: handle, toEdges: toEdges, heads: heads, weights: powers}
-	return guardFloat(isFloat64, normalisePowers[float32](h), normalisePowers[float64](h))
+// rh_softmax normalises scores. Given a gradient, it takes that back through shares instead.
+//
+//export rh_softmax
+func rh_softmax(threads, isFloat64 int, handle uintptr, toEdges, heads int, scoresOrShares, grad, out unsafe.Pointer) *C.char {
+	h := headed{threads: threads, handle: handle, toEdges: toEdges, heads: heads, weights: scoresOrShares}
+	return guardFloat(isFloat64, softmax[float32](h, grad, out), softmax[float64](h, grad, out))
 }
 
 func pairScores[T gocore.Float](h headed, a gocore.Attention, slopes unsafe.Pointer) func() error {

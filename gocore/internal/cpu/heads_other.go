@@ -9,3 +9,5 @@ func maxKernelsOf[T Float](*ISA) maxKernels[T] {
 }
 
 func sameWidened(_ *ISA, given []int64, kept []int32) bool { return sameIndices(given, kept) }
+
+func exponentialKernelsOf[T Float](*ISA) exponentialKernels[T] { return exponentialTwins[T]() }

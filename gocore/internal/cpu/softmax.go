@@ -1,48 +1,53 @@
 package cpu
 
-// A softmax is Centre, the caller's exponential, and Normalise. Their matrices have a row for each
-// incidence, and a column for each head.
+import "math"
 
-// Centre subtracts from each score the largest in its column among its receiver's.
-func Centre[T Float](m Machine, h Hop, scores, out Matrix[T]) {
-	eachRows(m, h.CSR, 4*len(scores.Data), func(lo, hi int) {
-		largest := make([]T, scores.Cols)
-		for r := lo; r < hi; r++ {
-			places := h.placesOf(r)
-			if len(places) == 0 {
-				continue
-			}
-			copy(largest, scores.Row(int(places[0])))
-			for _, place := range places[1:] {
-				for c, y := range scores.Row(int(place))[:len(largest)] {
-					largest[c] = max(largest[c], y)
-				}
-			}
-			for _, place := range places {
-				result := out.Row(int(place))[:len(largest)]
-				for c, y := range scores.Row(int(place))[:len(largest)] {
-					result[c] = y - largest[c]
-				}
-			}
-		}
-	})
+// Softmax normalises each column of scores within each receiver. The matrices have a row for each
+// incidence, and a column for each head.
+func Softmax[T Float](m Machine, h Hop, scores, out Matrix[T]) {
+	softmax := exponentialKernelsOf[T](m.ISA).softmax
+	eachRows(m, h.CSR, 8*len(scores.Data), func(lo, hi int) { softmax(h, lo, hi, scores, out) })
 }
 
-// Normalise divides each element, in place, by the sum of its column among its receiver's.
-func Normalise[T Float](m Machine, h Hop, powers Matrix[T]) {
-	eachRows(m, h.CSR, 4*len(powers.Data), func(lo, hi int) {
-		totals := make([]float64, powers.Cols)
-		for r := lo; r < hi; r++ {
-			places := h.placesOf(r)
-			sumRows(totals, powers.Data, places)
+// SoftmaxGradient takes the gradient of a Softmax's shares back to its scores.
+func SoftmaxGradient[T Float](m Machine, h Hop, shares, grad, out Matrix[T]) {
+	gradient := exponentialKernelsOf[T](m.ISA).softmaxGradient
+	eachRows(m, h.CSR, 4*len(shares.Data), func(lo, hi int) { gradient(h, lo, hi, shares, grad, out) })
+}
+
+func softmaxGo[T Float](h Hop, lo, hi int, scores, out Matrix[T]) {
+	for r := lo; r < hi; r++ {
+		for c, places := 0, h.placesOf(r); c < out.Cols; c++ {
+			largest, total := T(math.Inf(-1)), 0.0
 			for _, place := range places {
-				row := powers.Row(int(place))[:len(totals)]
-				for c, total := range totals {
-					row[c] /= T(total)
-				}
+				largest = max(largest, scores.Data[int(place)*out.Cols+c])
+			}
+			for _, place := range places {
+				i := int(place)*out.Cols + c
+				power := math.Exp(float64(scores.Data[i] - largest))
+				out.Data[i], total = T(power), total+power
+			}
+			for _, place := range places {
+				out.Data[int(place)*out.Cols+c] /= T(total)
 			}
 		}
-	})
+	}
+}
+
+func softmaxGradientGo[T Float](h Hop, lo, hi int, shares, grad, out Matrix[T]) {
+	for r := lo; r < hi; r++ {
+		for c, places := 0, h.placesOf(r); c < out.Cols; c++ {
+			total := 0.0
+			for _, place := range places {
+				i := int(place)*out.Cols + c
+				total += float64(shares.Data[i] * grad.Data[i])
+			}
+			for _, place := range places {
+				i := int(place)*out.Cols + c
+				out.Data[i] = shares.Data[i] * (grad.Data[i] - T(total))
+			}
+		}
+	}
 }
 
 // Attention scores an incidence as

@@ -7,5 +7,5 @@ forms, so that a gather and a scatter become one aggregation. Any other use make
 
 # Importing a module of rules registers them. The first rule that takes a call wins.
 from . import gathers, views, arithmetic, rowwise, scatters, matrices  # noqa: F401, I001
-from . import dense, dots, dropout, norms, layouts, functions, softmaxes  # noqa: F401
+from . import dense, elu, dots, dropout, norms, layouts, functions, softmaxes  # noqa: F401
 from . import casts, keys, transposes  # noqa: F401

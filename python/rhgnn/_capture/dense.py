@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._core.precision import FULL_PRECISION, widened
+from .._core.precision import widened
 from .._core.projection import project_entries, projected
 from .._native import tracing
 from .._native.torch_internals import is_weight, reshaped
@@ -20,7 +20,7 @@ from .calls import Call
 from .chains import Added, DenseHop, Hop, Projected, Rectified, Scaled
 from .densified import is_finite
 from .features import Compressed, Entries, is_mostly_zero, on_device
-from .gathers import Rows, as_source
+from .gathers import as_source
 from .layers import may_go_last
 from .lazy import Node, form_of, real
 from .rowwise import fits_linear
@@ -40,7 +40,7 @@ from .zeros import sparsely_projected
 _LEAST_WORK = 1 << 20
 # With fewer rows or columns than this, BLAS is quicker.
 _NARROWEST = 8
-_TORCH_IS_QUICK = "on a GPU, torch's own kernel is as quick"
+TORCH_IS_QUICK = "on a GPU, torch's own kernel is as quick"
 
 
 def is_large(x: Any) -> bool:
@@ -116,36 +116,6 @@ def _relu(session: Session, input: Any, inplace: Any = False) -> Tensor | None:
     return session.defer(Rectified(input), input.shape, input, Call(torch.relu, (input,), {}))
 
 
-@rule(functional.elu)
-def _elu(session: Session, input: Any, alpha: Any = 1.0, inplace: Any = False) -> Tensor | None:
-    """Torch's own takes three times as long, which is a quarter of an attention model's step."""
-    if inplace or not is_number(alpha) or alpha != 1 or not session.habits.aggregates:
-        return None
-    if not is_large(input) or input.dtype not in FULL_PRECISION or form_of(input, Rows):
-        return None
-    if input.device.type != "cpu":
-        return session.decline("ELU", _TORCH_IS_QUICK)
-    session.check("ELU")
-    return _Elu.apply(real(input))
-
-
-class _Elu(tracing.Function):
-    """With t = tanh(x / 2), exp(x) - 1 = 2t / (1 - t), which loses no digits near 0."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        ctx.set_materialize_grads(False)
-        t = x.clamp_max(0).mul_(0.5).tanh_()
-        return torch.maximum(t.div_(torch.rsub(t, 0.5, alpha=0.5)), x, out=t)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Tensor | None:
-        if grads[0] is None:
-            return None
-        return torch.ops.aten.elu_backward(grads[0], 1, 1, 1, False, *ctx.saved_tensors)
-
-
 def is_projection(x: Any, weight: Any, bias: Any) -> bool:
     """Whether it is an ``F.linear`` that is large enough for our own product."""
     if not is_cpu_matrix(x) or not fits_linear(x, weight, bias):
@@ -212,7 +182,7 @@ def _on_device(session: Session, x: Any, weight: Any, bias: Any) -> Tensor | Non
     if not fits_linear(x, weight, bias) or not weight.numel():
         return None
     if (features := on_device(session, x)) is None:
-        return session.decline("projection", _TORCH_IS_QUICK) if session.habits.aggregates else None
+        return session.decline("projection", TORCH_IS_QUICK) if session.habits.aggregates else None
     session.check("projection of mostly zeros")
     return project_entries(features, real(weight), real(bias))
 

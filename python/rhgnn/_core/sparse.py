@@ -44,6 +44,9 @@ class Planned(NamedTuple):
         self, x: Tensor, bias: Tensor | None, residual: Tensor | None, relu: bool, rate: float,
         seed: Tensor | None,
     ) -> Tensor:  # fmt: skip
+        if x.is_cpu and x.dtype not in FULL_PRECISION:
+            bias, residual = (None if term is None else term.float() for term in (bias, residual))
+            return self.times(x.float(), bias, residual, relu, rate, seed).to(x.dtype)
         factors, scales, known, structure, code = self
         if structure is None:
             y = _hop_by_hop(widened(x), factors, scales)
@@ -82,12 +85,6 @@ def product(
     There are one or two factors, and one scale more. Their numbers get no gradient, and are baked
     into a plan once they are reused. A caller that records no gradient says so by ``saves=False``.
     """
-    if x.is_cpu and x.dtype in (torch.float16, torch.bfloat16):
-        bias, residual = (None if term is None else term.float() for term in (bias, residual))
-        return product(
-            x.float(), factors, scales,
-            bias=bias, residual=residual, relu=relu, rate=rate, seed=seed, saves=saves,
-        ).to(x.dtype)  # fmt: skip
     scales = [None] * (len(factors) + 1) if scales is None else scales
     plan = planned(x, factors, scales, saves)
     return plan.times(x, bias, residual, relu, rate, draw_seed(rate, x) if seed is None else seed)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from .._sparse import Incidences
-from .backends import dropout
+from .backends import choice, dropout
+from .backends.cpu import CPU
 from .backends.interface import Attention, Backend
 from .checks import matching, matrix
-from .definition import Gradients, Op, define
+from .definition import Gradients, Op, define, is_direct
 from .reduce import spread, totals
 
 
@@ -34,6 +35,12 @@ class SegmentSoftmax(Op[Tensor]):
         return (result,)
 
     def gradient(self, grad: Tensor, shares: Tensor) -> Gradients:
+        structure = self.structure
+        is_final = not torch.is_grad_enabled() and is_direct(grad, shares)
+        if is_final and structure.forms is not None and choice.backend_for(grad) is CPU:
+            shares = matrix(shares, structure.count)
+            grad = matching(grad, shares, "the gradient", *shares.shape)
+            return {"scores": CPU.segment_softmax(shares, structure, self.to_edges, grad)}
         terms, hop = shares * grad, (self.to_edges, self.structure)
         return {"scores": terms.addcmul(shares, spread(totals(terms, *hop), *hop), value=-1)}
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._native.abi import FeatureSource
 from .._native.library import Handle, Library, is_float64, library
+from .._native.torch_internals import coo_entries
 from . import kept
 
 

@@ -12,8 +12,13 @@ from torch.nn import functional as F
 import rhgnn
 from rhgnn._ops import passes
 from support.capturing import NUM_V, Program, assert_same, to_edges, to_vertices
+from support.counting import counts, needs_vectors
 
-pytestmark = [pytest.mark.usefixtures("at_any_size"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.usefixtures("at_any_size"),
+    pytest.mark.filterwarnings("ignore"),
+    needs_vectors,
+]
 
 
 def _two_hops(m, z):
@@ -165,3 +170,13 @@ def test_a_layer_draws_the_mask_that_the_separate_ops_do(layers):
         assert bool(layers) != returns_z
         results.append(found)
     torch.testing.assert_close(*results)
+
+
+def test_a_steady_step_of_two_layers_makes_at_most_250_calls():
+    """With -s it prints them."""
+    found = counts("captured")
+    assert len(found) == 2
+    for form, calls in found.items():
+        print(f"{form}: {sum(calls.values())}")
+        assert calls["layer.backward"] == 2
+        assert sum(calls.values()) <= 250, f"{form}: {calls}"

@@ -25,6 +25,7 @@ from support.capturing import (
     to_edges,
     to_vertices,
 )  # fmt: skip
+from support.counting import needs_vectors
 from support.oracles import assert_close, random_edges
 
 pytestmark = [pytest.mark.usefixtures("at_any_size"), pytest.mark.filterwarnings("ignore:.*beta")]
@@ -320,8 +321,8 @@ def test_a_sum_of_hops_and_all_around_it():
     assert FUSED in captured(assert_same(Program(body)))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_elu_has_torchs_digits(dtype):
+@needs_vectors
+def test_elu_has_torchs_digits(dtype=torch.float32):
     sizes = torch.logspace(-30, 3, 400, dtype=dtype)
     x = torch.cat([sizes, -sizes, torch.tensor([0, torch.inf, -torch.inf, torch.nan])]).view(-1, 4)
     program = Program(lambda m, y: (to_edges(m, y[m.vertex]), F.elu(x), F.elu(y)), dtype=dtype)

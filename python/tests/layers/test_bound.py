@@ -17,14 +17,13 @@ from rhgnn._core import executor
 from rhgnn._core.epilogue import dropped
 from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn._native.abi import LayerSpec, Placement
-from rhgnn._native.library import Library, library
+from rhgnn._native.library import Library
 from rhgnn._native.torch_internals import describe_call, may_be_repeated
 from rhgnn._ops.placement import place
-from support.counting import counts
+from support.counting import counts, needs_vectors
 from support.oracles import assert_close, random_edges, smoothing_matrix
 
 N, WIDTH = 60, 40
-needs_vectors = pytest.mark.skipif(library().kernels == "go", reason="torch makes the products")
 
 
 @needs_vectors

@@ -1,4 +1,4 @@
-"""`python -m support.counting cpu|device` counts the Python calls of a warm training step.
+"""`python -m support.counting cpu|device|captured` counts the Python calls of a warm training step.
 
 It runs in a process of its own, as capture leaves hooks in torch once any model has used it.
 """
@@ -12,9 +12,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import rhgnn
+from rhgnn._native.library import library
 from rhgnn._ops import placement
 from rhgnn._ops.backends import choice
 from support import devices, pretend
@@ -22,6 +24,7 @@ from support.oracles import random_edges
 
 MODELS = ("HGNN", "HGNNP", "HGCN", "UniGCN")
 FORMS = ("dense", "mostly zero", "sparse", "sparse COO")
+needs_vectors = pytest.mark.skipif(library().kernels == "go", reason="torch makes the products")
 _PACKAGE = str(Path(rhgnn.__file__).parent)
 
 
@@ -40,6 +43,36 @@ def warm_step(model, form, num_v, width, device="cpu"):
         net(x, hg).sum().backward()
 
     for _ in range(4):
+        step()
+    return step
+
+
+class PlainNetwork(torch.nn.Module):
+    """Two layers in plain torch, each a projection and a scaled sum over hyperedges and back."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.hidden, self.last = torch.nn.Linear(width, 128), torch.nn.Linear(128, 8)
+
+    def forward(self, x, ids, scales):
+        def smooth(z):
+            sums = z.new_zeros(len(z) // 2, z.shape[1]).index_add_(0, ids[1], z[ids[0]])
+            return torch.zeros_like(z).index_add_(0, ids[0], sums[ids[1]]) * scales[:, None]
+
+        x = torch.nn.functional.dropout(smooth(self.hidden(x)).relu(), 0.3, self.training)
+        return smooth(self.last(x))
+
+
+def captured_step(form, num_v=3000, width=200):
+    torch.manual_seed(0)
+    x = torch.randn(num_v, width) * (torch.rand(num_v, width) < (1 if form == "dense" else 0.03))
+    ids = torch.stack([torch.randint(size, (4 * num_v,)) for size in (num_v, num_v // 2)])
+    net, scales = rhgnn.accelerate(PlainNetwork(width)), torch.rand(num_v)
+
+    def step():
+        net(x, ids, scales).sum().backward()
+
+    for _ in range(8):
         step()
     return step
 
@@ -71,6 +104,8 @@ def counts(where):
 
 
 def main(where):
+    if where == "captured":
+        return print(json.dumps({form: python_calls(captured_step(form)) for form in FORMS[:2]}))
     device, context, sizes = "cpu", contextlib.nullcontext(), [(120, 40)]
     if where == "cpu":
         sizes.append((3000, 200))  # its tensors come from the pool

@@ -144,11 +144,13 @@ class Cpu:
         _call("pair_scores", edges, structure, heads, *attention, *pointers)
         return scores, slopes
 
-    def segment_softmax(self, scores: Tensor, structure: Incidences, to_edges: bool) -> Tensor:
-        out, heads = buffers.empty(scores, *scores.shape), scores.shape[1]
-        _call("centre_scores", out, structure, to_edges, heads, scores.data_ptr(), out.data_ptr())
-        # Torch's exponential uses vector instructions, and Go's does not.
-        _call("normalise_powers", out, structure, to_edges, heads, out.exp_().data_ptr())
+    def segment_softmax(
+        self, scores: Tensor, structure: Incidences, to_edges: bool, grad: Tensor | None = None
+    ) -> Tensor:
+        """Given a gradient, it takes that back through these shares instead."""
+        out = buffers.empty(scores, *scores.shape)
+        pointers = scores.data_ptr(), address(grad), out.data_ptr()
+        _call("softmax", out, structure, to_edges, scores.shape[1], *pointers)
         return out
 
     def ends(self, structure: Incidences, device: torch.device) -> Tensor:
