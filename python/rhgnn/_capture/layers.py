@@ -116,6 +116,6 @@ def _backward_by_ops(
     back = zeros.times(dense.t(), grad) if dense else propagate(grad, code, rows, structure)
     return (
         back @ weight if wanted[0] else None,
-        zeros.weight_gradient(x, back, token) if wanted[1] else None,
+        zeros.weight_gradient(back, back.sum(0), x, token) if wanted[1] else None,
         (back if bias_map else grad).sum(0) if wanted[2] else None,
     )

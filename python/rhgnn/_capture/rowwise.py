@@ -34,8 +34,8 @@ def fits_linear(x: Any, weight: Any, bias: Any) -> bool:
     )
 
 
-def _project(x: Tensor, weight: Tensor) -> Tensor:
-    return projected(x, weight, None) if is_cpu_matrix(x) else functional.linear(x, weight)
+def _project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return (projected if is_cpu_matrix(x) else functional.linear)(x, weight, bias)
 
 
 @rule(functional.linear, needs_lazy=True)
@@ -50,7 +50,9 @@ def linear(session: Session, input: Any, weight: Any, bias: Any = None) -> Tenso
     if bias is not None:
         if (i := next((i for i, t in enumerate(terms) if t.weight is None), None)) is None:
             return None
-        terms[i] = followed_by(terms[i], shape, Tensor.add, session.stable(real(bias)))
+        source, piece = terms[i].source.call.args  # type: ignore[union-attr]
+        bias = session.stable(real(bias))
+        terms[i] = followed_by(terms[i]._replace(source=source), shape, _project, piece, bias)
     session.note("linear map of gathered rows")
     form = Rows(terms, is_shortcut=True)
     return session.defer(form, (input.shape[0], *shape), input, contiguous=True)

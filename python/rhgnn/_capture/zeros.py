@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.projection import projected
 from .._core.sparse import Factor, product
 from .._native import tracing
-from .._ops.project import project, weight_grad
+from .._ops.project import compress, project, weight_grad
 from .densified import coo, is_finite
 from .session import is_plain
 
@@ -47,33 +46,31 @@ def _written_out(factor: Factor) -> Tensor:
 def sparsely_projected(
     x: Tensor, weight: Tensor, bias: Tensor | None, token: Tensor | None = None
 ) -> Tensor:
-    """``projected``, for a constant x that is mostly zeros. ``token`` is its compression's."""
-    z = projected(x, weight, bias) if token is None else project(x, weight, token, bias)
-    if not (z.requires_grad and weight.requires_grad):
-        return z
-    return _Spread.apply(z, weight, x)
+    """``F.linear``, for a constant x that is mostly zeros. ``token`` is its compression's."""
+    return _Projection.apply(x, weight, bias, compress(x) if token is None else token)
 
 
-class _Spread(tracing.Function):
-    """Passes z on, and adds to the weight's gradient the NaNs that the zeros of x would make."""
-
+class _Projection(tracing.Function):
     @staticmethod
-    def forward(ctx: Any, z: Tensor, weight: Tensor, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, token: Tensor) -> Tensor:
+        if ctx.needs_input_grad[1]:
+            ctx.save_for_backward(x, token)
         ctx.set_materialize_grads(False)
-        return z.detach()
+        return project(x, weight, token, bias)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        grad = grads[0]
-        if not is_plain(grad) or is_finite(grad):  # None is not plain
-            return grad, None, None
-        whole = grad.detach().t() @ ctx.saved_tensors[0].to_dense()
-        return grad, whole.where(whole.isnan(), 0), None
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return None, None, None, None
+        grad, w_grad = grads[0].to_dense(), None
+        sums = grad.sum(0)
+        if ctx.needs_input_grad[1]:
+            w_grad = weight_gradient(grad, sums, *ctx.saved_tensors)
+        return None, w_grad, sums if ctx.needs_input_grad[2] else None, None
 
 
-def weight_gradient(x: Tensor, grad: Tensor, token: Tensor | None) -> Tensor:
-    """gradᵀ · x. ``token`` is that of x's compression."""
-    if token is not None and is_plain(grad) and is_finite(grad):
+def weight_gradient(grad: Tensor, sums: Tensor, x: Tensor, token: Tensor | None) -> Tensor:
+    """gradᵀ · x, given the sums of grad's columns, and the token of any compression of x."""
+    if token is not None and is_plain(grad) and is_finite(sums):
         return weight_grad(x, grad, token)
     return grad.t() @ x.to_dense()

@@ -115,7 +115,7 @@ PARTS = [
     lambda m, x: x + torch.rand(NUM_V, 1).to(x.device),
     lambda m, x: x + torch.rand_like(x),
     lambda m, x: x * m.number,
-    lambda m, x: x / 2 if x.sum() > 0 else x / 3,
+    lambda m, x: x / 2 if x[0].sum() > 0 else x / 3,  # a whole sum is 0 after a batch norm
     lambda m, x: x + x[x[:, 0] > 0].sum(0) / 8,
     lambda m, x: x if x.is_meta else x[m.order],  # the pretend device takes no lists
     lambda m, x: x * m.mask[:, None],
