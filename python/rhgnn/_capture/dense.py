@@ -22,7 +22,7 @@ from .densified import is_finite
 from .features import Compressed, Entries, is_mostly_zero, on_device
 from .gathers import as_source
 from .layers import may_go_last
-from .lazy import Node, form_of, real
+from .lazy import Node, form_of, node_of, real
 from .rowwise import fits_linear
 from .rules import ADD, DIVIDE, DIVIDING, MULTIPLY, is_number, rule, second_factor
 from .session import (
@@ -175,7 +175,9 @@ def _lazily_projected(
     else:
         call = Call(functools.partial(sparsely_projected, x), (weight, bias, token), {})
     form, shape = Projected(x, weight, bias, token), (len(x), len(weight))
-    return session.defer(form, shape, weight, call, contiguous=True)
+    lazy = session.defer(form, shape, weight, call, contiguous=True)
+    node_of(lazy).calls = 0  # a walk ends here, so it need not shorten the chains that follow
+    return lazy
 
 
 def _on_device(session: Session, x: Any, weight: Any, bias: Any) -> Tensor | None:

@@ -47,7 +47,7 @@ def layer(
     bias, bias_map = (outer, 0) if inner is None else (inner, code)
     described = describe_call((x, weight, bias))
     features = compressed.features_of(x, token, compressed.read)
-    graph, work = structure.graph(), features and features.work
+    graph, work = structure.graph(), features.work if features else None
     if described and features is None and may_go_last(x, weight.shape[0]):
         x, work = kept.steady(x, torch.is_grad_enabled() and weight.requires_grad)
     goes_last = features is None and work is not None

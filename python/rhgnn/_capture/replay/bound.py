@@ -19,7 +19,6 @@ class BoundStep:
     def __init__(self, step: Step) -> None:
         self.step, self.modes = step, step.modes
         self.func, self.args, self.kwargs = step.call
-        self.func = getattr(self.func, "unchecked", self.func)
         self.places = [(i, arg.number) for i, arg in enumerate(self.args) if type(arg) is Value]
         nested = sum(type(item) is Value for item in leaves((self.args, self.kwargs)))
         self.is_flat = nested == len(self.places)
