@@ -199,10 +199,11 @@ def _operation(draw, m, pools, ends, hooked):
             weight = draw([m.square.weight, m.square.weight.t()])
             z = F.linear(given, weight, draw([None, m.square.bias]))
             draw([*[lambda: None] * 4, lambda: pools[rows].append(z), lambda: given.mul_(2)])()
-            sums = _scatter(draw, (z * column)[ends[rows]], ends[other], other)
-            y = _scatter(draw, sums[ends[other]], ends[rows], rows) * 0.25
-            y = y + draw([m.row, z]) if draw([0, 1]) else y
-            return draw([lambda: y, y.relu, lambda: F.dropout(y.relu(), 0.3)])()
+            sums = z.new_zeros(other, WIDTH).index_add_(0, ends[other], (z * column)[ends[rows]])
+            y = z.new_zeros(rows, WIDTH).index_add_(0, ends[rows], sums[ends[other]]) * 0.0625
+            y = y + draw([m.row, m.row, z]) if draw([0, 1]) else y
+            y = draw([lambda: y, y.relu, lambda: F.dropout(y.relu(), 0.3)])()
+            return draw([lambda: y, lambda: hooked.append(y) or y])()
 
         own = [
             *[lambda: a[ends[rows]], two_uses, layer] * 4, product, on_the_right, table, batch,

@@ -13,7 +13,6 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 import rhgnn
-from rhgnn._core import executor
 from rhgnn._core.epilogue import dropped
 from rhgnn._hypergraph.hypergraph import structure_of
 from rhgnn._native.abi import LayerSpec, Placement
@@ -225,7 +224,7 @@ def test_a_forked_child_finishes_a_step_and_starts_another(form):
 
 
 def test_a_scheduled_rate_leaves_few_layers_and_they_go_with_the_hypergraph(monkeypatch):
-    monkeypatch.setattr(executor, "_MOST_LAYERS", 4)
+    monkeypatch.setattr("rhgnn._ops.layer._MOST_LAYERS", 4)
     hg, layer = rhgnn.Hypergraph(N, *random_edges(0, N)), rhgnn.nn.HGNNConv(WIDTH, 8)
     for step in range(10):
         layer.drop.p = step / 20
