@@ -91,6 +91,8 @@ def read(session: Session, matrix: Tensor, plans: bool = True) -> Factor | None:
     key = *place, matrix.shape, matrix.stride(), matrix.dtype, edit_count(matrix), plans
     if key not in session.matrices or session.is_volatile(matrix):
         found = factor_of(matrix) if matrix.is_cpu else _on_device(session, matrix, plans)
+        if found is None and not matrix.is_cpu:
+            return None  # it may be any layer's input, which must not be kept alive
         session.matrices[key] = matrix, found
     sizes, shapes = frozenset(matrix.shape), session.habits.mostly_zero
     if (factor := session.matrices[key][1]) is None:

@@ -31,6 +31,8 @@ from .session import Session
 # A GPU takes longer over so many elements than the host takes to launch our kernel, which costs
 # more than launching torch's. So a step that nothing replays loses no time by it.
 FEWEST_ON_DEVICE = 1 << 23
+# A launch has room for only so many columns.
+_WIDEST = 1 << 22
 
 
 class _Scope(threading.local):
@@ -57,7 +59,10 @@ def scoped(is_ours: bool | None) -> Iterator[None]:
 def _is_eligible(x: Any, rate: Any) -> bool:
     if not (is_number(rate) and 0 < rate <= 1 and is_large(x)):
         return False
-    return x.device.type == "cpu" or (x.numel() >= FEWEST_ON_DEVICE and bool(choice.kernels_for(x)))
+    if x.device.type == "cpu":
+        return True
+    fits = x.dim() == 2 and x.numel() >= FEWEST_ON_DEVICE and x.shape[1] <= _WIDEST
+    return fits and choice.kernels_for(x) is not None
 
 
 def _drop(x: Tensor, rate: float, seed: Tensor | None) -> Tensor:

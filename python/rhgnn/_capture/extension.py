@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,12 +13,10 @@ from . import indices
 from .calls import Call
 from .chains import Reduced
 from .gathers import Rows, is_rows_dim, rows_of
-from .lazy import form_of, real
+from .lazy import Node, form_of, real
 from .rules import rule
 from .scatters import into_new
-from .session import Session, is_dense, is_plain
-
-_CPU = torch.device("cpu")
+from .session import Session, is_dense, is_plain, may_read
 
 
 def watch() -> None:
@@ -36,10 +35,10 @@ def _register() -> None:
 
 
 def _takes(src: Any, index: Any, out: Any) -> bool:
-    """Whether a call is along the rows, on the CPU, where looking at its index costs no wait."""
+    """Whether a call is along the rows, by an index that may be looked at."""
     return (
-        out is None and is_dense(src) and src.dim() > 0 and src.device == _CPU
-        and indices.is_index(index, _CPU) and index.dtype == torch.int64 and len(index) > 1
+        out is None and is_dense(src) and src.dim() > 0 and indices.is_index(index, src.device)
+        and index.dtype == torch.int64 and len(index) > 1 and may_read(index)
     )  # fmt: skip
 
 
@@ -97,13 +96,26 @@ def _reduce(session: Session, src: Any, index: Tensor, size: Any) -> Any:
     return into_new(session, src, index, size, how) if src.dim() > 1 else None
 
 
+class _Unchecked(Reduced):
+    """The extension passes over a NaN, and gives 0 for the least number that there is.
+
+    The CPU leaves such values to it. A GPU would have to wait to learn whether there are any.
+    """
+
+    def compute(self, node: Node) -> Tensor:
+        x, limits = real(self.input), torch.finfo(node.dtype)
+        worst = limits.min if self.reduce == "max" else limits.max
+        x = x.where(x > worst if self.reduce == "max" else x < worst, worst)
+        y = Reduced.compute(replace(self, input=x), node)
+        return y.masked_fill(y == worst, 0)
+
+
 def _extremes(session: Session, src: Any, index: Tensor, size: int, how: str) -> Any:
     """The first of equal extremes gets the gradient. Which that is, is found only if it is used."""
     term, *others = rows_of(session, src).terms
     if others or term.weight is not None:
         (term,) = rows_of(session, src := real(src)).terms
-    # The extension passes over a NaN, and gives 0 for the least number that there is.
-    bounds = real(term.source).detach().aminmax()
+    bounds = real(term.source).detach().aminmax() if index.is_cpu else ()
     if not all(bound.abs() < torch.finfo(src.dtype).max for bound in bounds):
         return session.decline("scatter", "its values are not all finite")
     is_fused = term.index is not None and form_of(src, Rows)
@@ -112,7 +124,8 @@ def _extremes(session: Session, src: Any, index: Tensor, size: int, how: str) ->
     session.habits.aggregates = True
     session.note(f"{'gather and ' if is_fused else ''}scatter by {how}")
     pairs = pairs_of(term.index, index, term.source.shape[0], size)
-    form = Reduced(term.source, pairs, None, how, term.is_own, is_onto_zeros=False, only_first=True)
+    kind = Reduced if index.is_cpu else _Unchecked
+    form = kind(term.source, pairs, None, how, term.is_own, is_onto_zeros=False, only_first=True)
     args, shape = (how, src if is_fused else term.source, index, size), (size, *src.shape[1:])
     values = session.defer(form, shape, src, Call(_as_written, (0, *args), {}), contiguous=True)
     with torch.no_grad():

@@ -228,7 +228,7 @@ def _bmm(session: Session, input: Any, mat2: Any) -> Tensor | None:
     if mat2.shape[:-1] != (count, columns) or not _fits(input, mat2, 1, 2):
         return None
     ids, values = coo_entries(input)
-    places = ids[1:] + ids[:1] * ids.new_tensor([[rows], [columns]])
+    places = torch.stack([ids[1] + ids[0] * rows, ids[2] + ids[0] * columns])
     matrix = coo(places, values, (count * rows, count * columns))
     y = _product(session, matrix, real(mat2).flatten(0, 1))
     return None if y is None else reshaped(real(y), (count, rows, -1))

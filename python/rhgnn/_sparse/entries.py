@@ -24,6 +24,7 @@ _SAMPLED_ROWS, _MOST_VIEWS = 64, 16
 _MOST_MISSES = 3
 # Of a pair: its two orders, its value, and the private copy.
 _BYTES = 36
+_PACKED = torch.float32, torch.float16, torch.bfloat16
 
 
 class Entries(NamedTuple):
@@ -179,16 +180,17 @@ def packed(places: Tensor, values: Tensor, count: int) -> Tensor:
     return torch.cat([runs.int().flatten(), values.float().view(torch.int32)])
 
 
-def compact_copy(x: Tensor) -> Tensor:
-    """A private copy for the cache's comparison. That of a matrix of mostly zeros is packed."""
-    is_matrix = x.dim() == 2 and x.dtype == torch.float32 and x.is_contiguous()
-    if x.is_cpu or not is_matrix or x.is_neg() or not 0 < x.numel() <= LIMIT:
-        return cache.private_copy(x)
+def packed_copy(x: Tensor) -> Tensor | None:
+    """The private copy of a dense matrix on a device, if it is mostly zeros. It may be shared."""
+    if x.is_cpu or x.layout != torch.strided or x.dim() != 2 or not 0 < x.numel() <= LIMIT:
+        return None
+    if x.dtype not in _PACKED or not x.is_contiguous() or x.is_neg():
+        return None
     if entry := cache.find("entries", (x,)):
         return entry.ready_copies()[0]
     with torch.inference_mode(False):
         if int((numbers := x.detach().view(-1)).count_nonzero()) * _SPARSEST > len(numbers):
-            return cache.private_copy(x)
+            return None
         return packed(places := numbers.nonzero()[:, 0], numbers[places], len(numbers))
 
 

@@ -4,6 +4,7 @@
 
 import contextlib
 import copy
+import sys
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from support.capturing import at_any_size, captured
 from support.devices import ON_GPU, standin
 from support.oracles import assert_close
 from support.replaying import assert_two_graphs, gpu, on_host, replays, stepping, twins
+from support.scatter_ops import torch_scatter
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 NUM_V, NUM_E, COUNT, COLUMNS, WIDTH = 24, 10, 60, 40, 8
@@ -191,6 +193,25 @@ def test_a_skipped_zero_hides_no_nan(gpu, replays, name):
     assert replays[-1] is None
 
 
+@pytest.mark.parametrize("name", ["softmax", "max", "min"])
+def test_the_ops_of_torch_scatter(gpu, replays, name, monkeypatch):
+    def body(m, x):
+        if name == "softmax":
+            return library.scatter_softmax((m.first(x)[m.vertex] + m.scale).tanh(), m.edge, 0)
+        rows = (m.first(x) + m.odd)[m.vertex]
+        return getattr(torch.ops.torch_scatter, f"scatter_{name}")(rows, m.edge, 0, None, NUM_E)[0]
+
+    monkeypatch.setitem(sys.modules, "torch_scatter", library := torch_scatter())
+    net, x = Net(body), words().to(gpu.device)
+    net.odd = nn.Buffer(torch.rand(NUM_V, WIDTH))
+    net.odd[::2, 0], net.odd[:, 1] = torch.nan, torch.inf if name == "min" else -torch.inf
+    found = compared(pair := twins(net, gpu.device), x)
+    assert (
+        "softmax over an index" if name == "softmax" else f"gather and scatter by {name}"
+    ) in found
+    assert_two_graphs(gpu, stepping(pair[1], x))
+
+
 def test_edited_features_and_matrices_are_seen(gpu):
     pair, x = twins(Net(PROGRAMS["a dense matrix"][0]), gpu.device), words().to(gpu.device)
     compared(pair, x)
@@ -226,12 +247,20 @@ def test_a_small_dropout_keeps_torchs_mask(gpu, monkeypatch):
     assert ZEROS in found and "dropout" not in found
 
 
-def test_a_tape_shares_the_packed_copy_of_features(gpu, monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_tape_shares_the_packed_copy_of_features(gpu, replays, monkeypatch, dtype):
     slots, keep = [], tape.Slot.keep_copy
     monkeypatch.setattr(tape.Slot, "keep_copy", lambda *both: slots.append(both[0]) or keep(*both))
-    compared(twins(Net(PROGRAMS["features"][0]), gpu.device), x := words().to(gpu.device))
+    pair, x = (
+        twins(Net(lambda m, x: m.first(x)).to(dtype), gpu.device),
+        words().to(gpu.device, dtype),
+    )
+    compared(pair, x, 1e-2)
     (packed,) = cache.find("entries", (x,)).copies
-    assert slots[-1].copies[0] is packed and packed.nbytes < x.nbytes / 4
+    assert slots[-1].copies[0] is packed and packed.nbytes < x.nbytes / 2
+    x.data[0, :3].fill_(2)
+    compared(pair, x, 1e-2, steps=1)
+    assert replays[-2:] == [None, "a constant has changed"]
 
 
 @pytest.mark.parametrize("name", ["HGNN", "UniGCNII"])

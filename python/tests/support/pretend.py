@@ -120,6 +120,15 @@ class Elsewhere(torch.Tensor):
         tensor.held = values
         return tensor
 
+    @property
+    def data(self):
+        return super().data
+
+    @data.setter
+    def data(self, other):
+        torch.Tensor.data.__set__(self, other)
+        self.held = other.held
+
     def data_ptr(self):
         return self.held.data_ptr()
 

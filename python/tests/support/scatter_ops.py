@@ -17,8 +17,8 @@ def _reduce(how, src, index, size):
         counts = members.sum(1, True).clamp_min(1) if how == "mean" else 1
         return torch.tensordot(members / counts, src, 1)
     signed = (src if how == "max" else -src).detach().nan_to_num(-torch.inf, torch.inf, -torch.inf)
-    places = torch.full((size, *src.shape[1:]), len(src))
-    for k, row in enumerate(index.tolist()):
+    places = index.new_full((size, *src.shape[1:]), len(src))
+    for k, row in enumerate(index.cpu().tolist()):
         padded = torch.cat([signed, torch.full_like(signed[:1], -torch.inf)])
         places[row] = places[row].where(signed[k] <= padded.gather(0, places[row][None])[0], k)
     return torch.cat([src, torch.zeros_like(src[:1])]).gather(0, places), places
@@ -57,5 +57,7 @@ def _softmax(src, index, dim):
     index = index.view(-1, *[1] * (src.dim() - 1)).expand_as(src)
     peaks = torch.ops.torch_scatter.scatter_max(src, index, dim, None, None)[0]
     powers = (src - peaks.gather(dim, index)).exp_()
-    sums = torch.zeros(peaks.shape, dtype=src.dtype).scatter_add_(dim, index, powers)
+    sums = torch.zeros(peaks.shape, dtype=src.dtype, device=src.device).scatter_add_(
+        dim, index, powers
+    )
     return powers.div(sums.gather(dim, index))

@@ -23,7 +23,7 @@ from ..session import Habits
 from . import state
 from .agreement import agree
 from .bound import DivergedError
-from .tape import MOST_COPIED, Entry, Group, Numbers, Results, Slot, Tape, words
+from .tape import MOST_COPIED, Entry, Group, Numbers, Results, Slot, Tape
 from .taped import Taped
 from .undo import EDITED, Undo, remake
 
@@ -168,7 +168,7 @@ class Player(Taped):
 
     def _compare(self, slot: Slot, tensor: Tensor) -> None:
         is_usual = tensor.layout is torch.strided and tensor.itemsize >= 4
-        if not cache.same((tensor,) if is_usual else words(tensor), slot.copies or ()):
+        if not cache.same((tensor,) if is_usual else slot.compared(tensor), slot.copies or ()):
             self.changed = self.index, slot.place
             raise DivergedError("a constant has changed")
 
@@ -181,7 +181,7 @@ class Player(Taped):
                 likely |= {slot: tensor} if slot in self._unchecked else {}
             elif (tensor := slot.latest()) is not None and slot not in self._checked:
                 likely |= {slot: tensor} if slot.describe(tensor) == slot.description else {}
-        given = [array for tensor in likely.values() for array in words(tensor)]
+        given = [array for slot, tensor in likely.items() for array in slot.compared(tensor)]
         if cache.same(given, [copy for slot in likely for copy in slot.copies or ()]):
             self._checked |= likely
         else:

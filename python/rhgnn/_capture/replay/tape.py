@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from ..._native import torch_internals
-from ..._sparse.entries import compact_copy
+from ..._sparse import cache
+from ..._sparse.entries import packed_copy
 from ..calls import Call
 from ..lazy import Lazy, real
 from . import state
@@ -40,13 +41,20 @@ class Slot:
     parts: list["Slot"] = dataclasses.field(default_factory=list)
     # Of a tensor that must stay as it is: a private copy, and the latest one that equalled it.
     copies: list[Tensor] | None = None
+    is_packed: bool = False
     latest: Callable[[], Tensor | None] = lambda: None
     # Of a result: its shape, dtype and device.
     like: tuple[Any, ...] = ()
 
     def keep_copy(self, tensor: Tensor) -> int:
-        self.copies, self.latest = [*map(compact_copy, words(tensor))], weakref.ref(tensor)
+        packed, self.latest = packed_copy(tensor), weakref.ref(tensor)
+        self.copies = [*map(cache.private_copy, words(tensor))] if packed is None else [packed]
+        self.is_packed = packed is not None
         return sum(copy.nbytes for copy in self.copies)
+
+    def compared(self, tensor: Tensor) -> list[Tensor]:
+        """What is compared with the copies."""
+        return [tensor] if self.is_packed else words(tensor)
 
 
 def words(tensor: Tensor) -> list[Tensor]:
