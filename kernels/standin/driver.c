@@ -248,7 +248,7 @@ EXPORT int cuMemHostUnregister(char *host) {
     if (!depth) return INVALID_CONTEXT;
     pthread_mutex_lock(&lock);
     Pinned **link = overlap(host, 1), *range = *link;
-    const int status = range && range->begin == host ? 0 : NOT_REGISTERED;
+    const int status = range && range->begin == host ? fails("cuMemHostUnregister") : NOT_REGISTERED;
     if (!status) *link = range->next, free(range);
     pthread_mutex_unlock(&lock);
     return status;

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.step import Step
-from .._native.torch_internals import retains_graph
+from .._native.torch_internals import is_checkpointed, retains_graph
 from .._sparse import Incidences
 from .budget import divided
 from .counters import Counters
@@ -92,10 +92,14 @@ class _Streamed(torch.autograd.Function):
         def run() -> Tensor:
             itinerary = engine.itinerary(structure, steps)
             passes = Passes(steps, tensors[0], itinerary, engine.pipeline)
-            result = passes.forward(tracked)
-            ctx.engine, ctx.passes = engine, passes
+            result, saved = passes.forward(tracked)
+            # The activations hang on a tensor for a checkpoint to drop and make again. Other hooks
+            # may swap that for a copy, which would lose them.
+            carrier = torch.empty(1, device="cpu")
+            vars(carrier.untyped_storage())["_rhgnn_saved"] = saved
+            ctx.engine, ctx.passes, ctx.saved = engine, passes, None if is_checkpointed() else saved
             # The inputs are saved for autograd to notice if one changes before the backward pass.
-            ctx.save_for_backward(*(t for t in tensors if isinstance(t, Tensor)))
+            ctx.save_for_backward(carrier, *(t for t in tensors if isinstance(t, Tensor)))
             return result
 
         # run() has a frame of its own, so that after an error `working` can free its tensors.
@@ -105,11 +109,12 @@ class _Streamed(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        engine, passes, _ = ctx.engine, ctx.passes, ctx.saved_tensors
+        engine, passes, carrier = ctx.engine, ctx.passes, ctx.saved_tensors[0]
+        saved = ctx.saved or carrier.untyped_storage()._rhgnn_saved
         grad = grad if grad.layout == torch.strided else grad.to_dense()
         with engine.working():
             passes.pipeline = engine.pipeline  # which is a new one in a forked child
-            grads = passes.backward(grad, ctx.needs_input_grad[4])
+            grads = passes.backward(grad, saved, ctx.needs_input_grad[4])
         if not retains_graph():
-            ctx.passes = None  # a loss that is kept must not keep the features and the activations
+            ctx.passes = ctx.saved = None  # a loss that is kept must not keep their memory
         return None, None, None, None, *grads

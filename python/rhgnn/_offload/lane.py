@@ -51,7 +51,6 @@ class Route:
 
     def __init__(self, pipeline: Pipeline, transport: CudaTransport, lane: Lane) -> None:
         self._pipeline, self._transport, self._lane = pipeline, transport, lane
-        self._reached: dict[Rows, bool] = {}
         self._index = None
         if lane.rows.index is not None and self._reaches(lane.rows):
             index = Lane(lane.rows.index, lane.spans)
@@ -59,12 +58,7 @@ class Route:
             pipeline.counters.bytes_to_device += index.nbytes
 
     def _reaches(self, rows: Rows) -> bool:
-        if rows not in self._reached:
-            is_tensor = type(rows) is Rows
-            self._reached[rows] = rows.on_device or (
-                is_tensor and self._transport.reaches(rows.matrix)
-            )
-        return self._reached[rows]
+        return rows.on_device or (type(rows) is Rows and self._transport.reaches(rows.matrix))
 
     def _pair(self, make: Callable[..., Tensor]) -> list[Tensor]:
         return [

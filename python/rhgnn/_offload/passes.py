@@ -21,6 +21,9 @@ from .pipeline import Pipeline
 from .rows import Rows, even_spans
 from .sweep import Sweep, over
 
+# What the backward pass needs of each layer: y or else t, and z.
+Saved = list[tuple[Rows | None, Rows | None]]
+
 
 class Passes:
     """One call of a model."""
@@ -39,8 +42,6 @@ class Passes:
         is_local = all(step.self_term is None and step.epilogue.norm is None for step in steps)
         skips = is_local and not any(self._collapsed_batch.values())
         self._idle_blocks = itinerary.to_vertices.empty_blocks if skips else 0
-        # What the backward pass needs of each layer: y or else t, and z.
-        self._saved: list[tuple[Rows | None, Rows | None]] = []
 
     def _load(self) -> list[Layer]:
         """Starts a pass. The tables are read most often, so the device keeps those first."""
@@ -110,8 +111,8 @@ class Passes:
             sweep.apply(layer.add_self_term, x)
         return sweep, x
 
-    def forward(self, for_backward: bool) -> Tensor:
-        itinerary, layers = self.itinerary, self._load()
+    def forward(self, for_backward: bool) -> tuple[Tensor, Saved]:
+        itinerary, layers, saved = self.itinerary, self._load(), Saved()
         if self.pipeline.transport is not None:
             keep_features(self._features, itinerary, self.pipeline)
         sweep = Sweep(self.pipeline, self._features)
@@ -135,7 +136,7 @@ class Passes:
             if for_backward and layer.is_plain and not (is_last and layer.act is None):
                 kept = self._save(sweep, layer)
             if for_backward:
-                self._saved.append((kept, z if layer.learns_self_term else None))
+                saved.append((kept, z if layer.learns_self_term else None))
         result = self._for_caller(sweep, layers[-1].width, itinerary.vertices)
         # Autograd notices an edit to a tensor, but not one to an array or a file.
         if isinstance(features := self._features.lanes[0].rows, ArrayRows):
@@ -143,15 +144,15 @@ class Passes:
         for layer in layers:
             if layer.moments is not None:
                 layer.moments.record()
-        return result
+        return result, saved
 
-    def backward(self, grad: Tensor, for_features: bool) -> list[Tensor | None]:
+    def backward(self, grad: Tensor, saved: Saved, for_features: bool) -> list[Tensor | None]:
         """The gradients of the features, and of each step's ``tensors_of``."""
         itinerary, layers, above = self.itinerary, self._load(), None
         if self._store.pins:  # autograd's memory is not pinned
             grad = self._store.copy(grad, grad.dtype)
         sweep, first = self._over(Rows(grad, itinerary.vertices)), layers[0]
-        for layer, (kept, z) in zip(layers[::-1], self._saved[::-1], strict=True):
+        for layer, (kept, z) in zip(layers[::-1], saved[::-1], strict=True):
             layer.start_backward()
             if not layer.is_plain:
                 sweep.apply(partial(layer.epilogue_backward, above), kept, layer.vertices)

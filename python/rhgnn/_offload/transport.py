@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +15,13 @@ from torch import Tensor
 
 from .._native import streams
 from .._native.buffers import anonymous
-from .._native.graph import address
 from .._native.library import Handle
 from .._ops.backends import choice
 from .._ops.backends.cuda import Cuda
+
+# Pinned memory that has no user, with its mapping. If that went first, the driver would copy from
+# the old pages for whatever came to have their address.
+_unused: list[tuple[Handle, int, object]] = []
 
 
 class CudaTransport:
@@ -41,6 +45,7 @@ class CudaTransport:
     def synchronize(self) -> None:
         """Waits for all of the device's streams."""
         torch.cuda.synchronize(self.device)
+        _unpin_unused()
 
     def allocate(self, size: int) -> Tensor:
         """So many bytes of the device."""
@@ -77,8 +82,8 @@ class CudaTransport:
             expected = host.copy_(torch.arange(3 * width, device="cpu").view(3, width))[order]
             block, ids = (self.move(tensor, self.device) for tensor in (-expected, ids))
             try:
-                _launch(kernels, block, host, ids, False)
-                _launch(kernels, block, host, None, True)
+                kernels.move_rows(block, host, ids, False)
+                kernels.move_rows(block, host, None, True)
             finally:
                 self.synchronize()
             if not torch.equal(host, expected):
@@ -99,8 +104,8 @@ class CudaTransport:
         start, size = memory.ctypes.data, len(memory) + -len(memory) % mmap.PAGESIZE
         if opened.owner.ask("cuda_pin", opened.value, start, size, inherited):
             self.pinned.add(start)
-            # Every view holds the base, whose finalizer runs before the memory is unmapped.
-            weakref.finalize(memory.base, _unpin, opened, start, self.pinned).atexit = False
+            base: Any = memory.base  # which every view holds
+            weakref.finalize(base, _unpin, opened, start, self.pinned, base.base).atexit = False
         return start in self.pinned
 
     def reaches(self, matrix: Tensor) -> bool:
@@ -113,7 +118,7 @@ class CudaTransport:
         The caller keeps a matrix of the host alive, and leaves it alone, until that has run.
         """
         if self.kernels is not None:
-            _launch(self.kernels, block, matrix, index, back)
+            self.kernels.move_rows(block, matrix, index, back)
         elif index is None:
             (matrix if back else block).copy_(block if back else matrix)
         elif back:
@@ -122,19 +127,24 @@ class CudaTransport:
             torch.index_select(matrix, 0, index, out=block)
 
 
-def _launch(kernels: Cuda, block: Tensor, matrix: Tensor, index: Tensor | None, back: bool) -> None:
-    opened, rows, id_bytes = kernels.opened, block.shape[0], 0 if index is None else index.itemsize
-    opened.owner.call(
-        "cuda_move_rows", opened.value, streams.current(kernels.device), block.data_ptr(),
-        matrix.data_ptr(), address(index), id_bytes, rows, block.nbytes // max(rows, 1), back,
-    )  # fmt: skip
-
-
-def _unpin(opened: Handle, start: int, pinned: set[int]) -> None:
+def _unpin(opened: Handle, start: int, pinned: set[int], mapping: object) -> None:
     pinned.discard(start)
-    if opened.owner.alive:  # a forked child has no device
-        with contextlib.suppress(RuntimeError):  # a context that has failed holds nothing
-            opened.owner.call("cuda_unpin", opened.value, start)
+    _unused.append((opened, start, mapping))
+    _unpin_unused()
+
+
+def _unpin_unused() -> None:
+    """The collector may free memory at any time, but unpinning it would end a graph's capture."""
+    # The list runs out, or else the context has failed.
+    with contextlib.suppress(IndexError, RuntimeError):
+        while not streams.is_capturing_anywhere():
+            opened, start, _ = unused = _unused.pop()
+            try:
+                if opened.owner.alive:  # a forked child has no device
+                    opened.owner.call("cuda_unpin", opened.value, start)
+            except RuntimeError:
+                _unused.insert(0, unused)
+                return
 
 
 def checked_device(device: torch.device | str | int) -> torch.device:

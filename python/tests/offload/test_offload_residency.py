@@ -5,14 +5,18 @@ import gc
 import itertools
 import multiprocessing
 import random
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import rhgnn
 from benchmarks.generated import generate
+from rhgnn._native import streams
 from rhgnn._offload import arrays, rows, sweep
 from rhgnn._offload.transport import CudaTransport
 from rhgnn._ops.backends import choice
@@ -183,6 +187,53 @@ def test_a_forked_child_can_read_a_pinned_result(standin):  # noqa: F811
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("spare", [8000, 60_000, 1 << 20])
+@pytest.mark.parametrize(("name", "use_bn"), [("HGNN", False), ("UniGIN", True)])
+def test_a_checkpoint_frees_the_activations_and_other_hooks_keep_them(name, use_bn, spare):
+    model, hg, x = network(name, use_bn=use_bn), hypergraph(), features()
+    streamed = offloaded(model, device := EmulatedDevice(), smallest(model) + spare)
+
+    def held():
+        (itinerary,) = streamed._engine._recent.values()
+        blocks = itinerary.store._pool.blocks
+        return device.used + sum(block.size for block in blocks if block.user() is not None)
+
+    def copying(*args):
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+            return streamed(*args)
+
+    expected = step(model, x, hg)[1 : 1 + len(list(model.parameters()))]
+    step(streamed, x, hg)
+    idle = held()
+    for call in (copying, partial(checkpoint, streamed, use_reentrant=False)):
+        torch.manual_seed(1)
+        out = call(x, hg)[::2]
+        assert held() > idle if call is copying else held() == idle
+        loss = nn.functional.cross_entropy(out, torch.arange(len(out)) % out.shape[1])
+        for retains in (True, False):
+            streamed.zero_grad()
+            loss.backward(retain_graph=retains)
+            assert_same([p.grad for p in streamed.parameters()], expected)
+        assert held() == idle
+
+
+@pytest.mark.parametrize("obstacle", ["a capture", "an error"])
+def test_memory_stays_mapped_until_it_can_be_unpinned(standin, monkeypatch, obstacle):  # noqa: F811
+    device, before = EmulatedDevice(kernels=standin_kernels()), standin.standin_pinned()
+    memory, later = device.host_memory(5000), device.host_memory(8)
+    mapping, both = weakref.ref(memory.base.base), standin.standin_pinned()
+    with monkeypatch.context() as patch:
+        if obstacle == "a capture":
+            patch.setattr(streams, "is_capturing_anywhere", lambda: True)
+        else:
+            standin.standin_fail(b"cuMemHostUnregister", 900)
+        del memory
+    assert mapping() is not None and standin.standin_pinned() == both
+    standin.standin_reset(0, 0)
+    del later
+    assert mapping() is None and standin.standin_pinned() == before
 
 
 def test_a_kernel_that_moves_nothing_is_not_trusted(standin, monkeypatch):  # noqa: F811

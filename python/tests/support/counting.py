@@ -40,7 +40,7 @@ def warm_step(model, form, num_v, width, device="cpu"):
     net = getattr(rhgnn.models, model)(width, 64, 5, num_layers=3).to(device)
 
     def step():
-        net(x, hg).sum().backward()
+        net.forward(x, hg).sum().backward()  # on a GPU, calling the model would replay it
 
     for _ in range(4):
         step()

@@ -200,6 +200,12 @@ class Cuda:
         )  # fmt: skip
         return out
 
+    def move_rows(self, block: Tensor, matrix: Tensor, index: Tensor | None, back: bool) -> None:
+        """``block[:] = matrix[index]``, or with ``back`` the reverse. The matrix may be pinned."""
+        rows, ids = len(block), (address(index), 0 if index is None else index.itemsize)
+        pointers = block.data_ptr(), matrix.data_ptr()
+        self._call("cuda_move_rows", *pointers, *ids, rows, block.nbytes // max(rows, 1), back)
+
     def compare(self, given: Tensor, kept: Tensor, differs: Tensor) -> None:
         given = given.contiguous() if is_packed(given, kept) else given
         self._call(*_comparison(given, kept), differs.data_ptr(), len(differs))
