@@ -15,11 +15,8 @@ typedef struct {
 } Redo;
 
 // A block takes one row at a time, and its groups take batches of that in turn.
-KERNEL(redo_product, Redo) {
+INLINE void redo(u32 format, Redo a) {
     SHARED(Quad, parts);
-    int differs = 0;
-    for (u32 i = threadIdx.x; i < a.flags; i += THREADS) differs |= a.differs[i] != 0;
-    if (!__syncthreads_or(differs)) return;
     const Place p = locate(a.lanes, a.width);
     ROLLED for (u32 row = p.part; row < a.rows; row += a.blocks) {
         Quad sum = zeros();
@@ -27,12 +24,12 @@ KERNEL(redo_product, Redo) {
             Quad bits[BATCH];
             UNROLL for (u32 i = 0; i < BATCH; i++) {
                 const u64 at = (u64)row * a.row_step + (u64)(k + i) * a.step;
-                bits[i] = k + i < a.length ? fetch(a.format & TYPE, a.x, at, 1) : zeros();
+                bits[i] = k + i < a.length ? fetch(format & TYPE, a.x, at, 1) : zeros();
             }
             UNROLL for (u32 i = 0; i < BATCH; i++) {
-                const float weight = widen(a.format & TYPE, bits[i]).at[0];
+                const float weight = widen(format & TYPE, bits[i]).at[0];
                 if (weight == 0) continue;
-                sum = add(sum, weight, load(a.format, a.in, (u64)(k + i) * a.width + p.column, p.count));
+                sum = add(sum, weight, load(format, a.in, (u64)(k + i) * a.width + p.column, p.count));
             }
         }
         parts[threadIdx.x] = sum;
@@ -40,8 +37,19 @@ KERNEL(redo_product, Redo) {
         if (p.group == 0 && p.count > 0) {
             ROLLED for (u32 i = 1; i < p.groups; i++) sum = add(sum, 1, parts[i * a.lanes + p.lane]);
             if (a.bias) sum = add(sum, 1, load(F32, a.bias, p.column, p.count));
-            store(a.format, a.out, (u64)row * a.width + p.column, p.count, sum);
+            store(format, a.out, (u64)row * a.width + p.column, p.count, sum);
         }
         __syncthreads();
     }
+}
+
+// Each format has a loop of its own. With branches on it inside one, NVRTC's output varies by run.
+KERNEL(redo_product, Redo) {
+    int differs = 0;
+    for (u32 i = threadIdx.x; i < a.flags; i += THREADS) differs |= a.differs[i] != 0;
+    if (!__syncthreads_or(differs)) return;
+    if (a.format == (F32 | WHOLE)) redo(F32 | WHOLE, a);
+    else if (a.format == F32) redo(F32, a);
+    else if ((a.format & TYPE) == F16) redo(F16, a);
+    else redo(BF16, a);
 }

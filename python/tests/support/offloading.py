@@ -30,9 +30,12 @@ def network(name, columns=12, width=10, dtype=torch.float64, **options):
 
 
 def smallest(model):
-    with pytest.raises(ValueError, match="too small") as refusal:
+    # What pytest.raises gives would keep the callers' models in a cycle.
+    try:
         rhgnn.offload(model, "cpu", 1)
-    return int(re.search(r"would work is (\d+) bytes", str(refusal.value))[1])
+    except ValueError as refusal:
+        return int(re.search(r"too small.*would work is (\d+) bytes", str(refusal))[1])
+    pytest.fail("a budget of one byte was accepted")
 
 
 def offloaded(model, device=None, memory=None, **options):
