@@ -128,7 +128,9 @@ def test_an_accelerated_subclass_keeps_its_members_and_our_forward():
 @pytest.mark.parametrize("version", ["v2"])
 def test_an_accelerated_model_of_plain_torch_is_still_accelerated():
     with rhgnn.profile() as report:
-        seen.forward(load("accelerated.pt")["SparseProduct"], seen.features())
+        model = load("accelerated.pt")["SparseProduct"]
+        for _ in range(2):  # a small matrix is captured from its second step
+            seen.forward(model, seen.features())
     assert any(entry.reason is None for entry in report.entries)
 
 
