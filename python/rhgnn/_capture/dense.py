@@ -221,10 +221,14 @@ def _by_heads(session: Session, input: Any, other: Any) -> Tensor | None:
     """A projection by a stack of weights, one for each head."""
     if not is_weight(other) or not is_dense(other) or other.dim() != 3 or not other.numel():
         return None
-    if not is_projection(input, weight := other.mT.flatten(0, 1), None):
+    z, weight = None, other.mT.flatten(0, 1)
+    if is_projection(input, weight, None):
+        session.check()
+        z = _project(session, input, weight, None, is_mostly_zero(real(input)))
+    elif is_dense(input) and input.device.type != "cpu":
+        z = _on_device(session, input, weight, None)
+    if z is None:
         return None
-    session.check()
-    z = _project(session, input, weight, None, is_mostly_zero(real(input)))
     return z.view(-1, len(other), other.shape[2]).transpose(0, 1).contiguous()
 
 

@@ -103,10 +103,12 @@ def lazy_copy(
 ) -> Tensor | None:
     """A lazy tensor that equals x after this dropout, or None if x has too few zeros."""
     if (factor := on_device(session, x)) and factor.values is not None and is_row_major(x):
-        pairs, values = factor.pairs, factor.values.float()
-        values = drop_entries(values, rate, seed, pairs) if rate else values
-        call = Call(functools.partial(activated, relu=False, rate=rate, seed=seed), (x,), {})
-        return session.defer(Entries(Factor(pairs, values)), x.shape, x, call)
+        call = Call(Tensor.detach, (x,), {})
+        if rate:
+            values = drop_entries(factor.values.float(), rate, seed, factor.pairs)
+            drop = functools.partial(activated, relu=False, rate=rate, seed=seed)
+            factor, call = Factor(factor.pairs, values), Call(drop, (x,), {})
+        return session.defer(Entries(factor), x.shape, x, call)
     if not is_mostly_zero(x):
         return None
     session.check()

@@ -83,11 +83,13 @@ def _written_out(m, x):
 SUM, ZEROS = "gather and scatter by sum", "projection of mostly zeros"
 PROGRAMS = {
     "features": (lambda m, x: m.first(x).relu(), ZEROS),
+    "heads": (lambda m, x: x @ m.first.weight.view(2, 4, COLUMNS).mT, ZEROS),
     "dropped features": (lambda m, x: F.dropout(x, 0.4) @ m.first.weight.t(), ZEROS),
     "dropped, and gathered": (lambda m, x: m.first(m.sums(F.dropout(x, 0.4)[m.vertex])), SUM),
     "normalised features": (
         lambda m, x: m.first(m.wide(F.dropout(x, 0.4))), "norm and projection of mostly zeros"
     ),
+    "a norm alone": (lambda m, x: m.first(m.wide(x)), "norm and projection of mostly zeros"),
     "a dense matrix": (lambda m, x: (m.matrix @ m.first(x)).relu(), "product with a dense matrix"),
     "a matrix made dense": (_written_out, "product with a dense matrix"),
     "a batch": (_batch, SUM),
