@@ -36,6 +36,18 @@ def has_room(device: torch.device, nbytes: int) -> bool:
     return 4 * (nbytes + _WORKSPACE) <= cuda.mem_get_info(device)[0]
 
 
+def make_room(device: torch.device, nbytes: int) -> bool:
+    """The memory of graphs that have gone stays in torch's cache until that is emptied."""
+    if not has_room(device, nbytes):
+        cuda.empty_cache()
+    return has_room(device, nbytes)
+
+
+def bytes_allocated(device: torch.device) -> int:
+    """The sum of all allocations so far, whether or not they have been freed."""
+    return cuda.memory_stats(device).get("allocated_bytes.all.allocated", 0)
+
+
 def new_pool() -> Any:
     return cuda.graph_pool_handle()
 
@@ -46,10 +58,52 @@ def _side_stream(device: torch.device, beside: int) -> Any:
     return cuda.Stream(device)
 
 
+@functools.cache
+def _lane_stream(device: torch.device, number: int) -> Any:
+    """Torch hands out the same 32 streams of each priority in turn, so this is no side stream."""
+    return cuda.Stream(device, priority=-1)
+
+
+class Lane:
+    """A stream and a generator's state, for a graph that runs while others do.
+
+    The graph is replayed on the stream of its capture, so any that shares its workspace waits for
+    it. Before 2.13, graphs that draw from one state also share its seed on the device.
+    """
+
+    def __init__(self, device: torch.device, number: int) -> None:
+        self._device, self.stream = device, _lane_stream(device, number)
+        self._generator = generator(device).clone_state()
+
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator[None]:
+        """Work in here is on the lane, and draws from its state, which starts at seed 0."""
+        default = generator(self._device)
+        usual = default.graphsafe_get_state()  # which other graphs go on drawing from
+        try:
+            default.graphsafe_set_state(self._generator)
+            default.manual_seed(0)
+            with on_side_stream(self._device, self):
+                yield
+        finally:
+            default.graphsafe_set_state(usual)
+
+    def replay(self, graph: Any, seed: int) -> None:
+        """Starts it after the current stream's work, which does not wait for it until `join`."""
+        self._generator.manual_seed(seed)
+        self.stream.wait_stream(cuda.current_stream(self._device))
+        with cuda.stream(self.stream):
+            graph.replay()
+
+    def join(self) -> None:
+        cuda.current_stream(self._device).wait_stream(self.stream)
+
+
 @contextlib.contextmanager
-def on_side_stream(device: torch.device) -> Iterator[None]:
+def on_side_stream(device: torch.device, lane: Lane | None = None) -> Iterator[None]:
     """Autograd and cuBLAS keep state by stream, so a warm-up runs where the capture will."""
-    stream, usual = _side_stream(device, streams.current(device)), cuda.current_stream(device)
+    stream = lane.stream if lane else _side_stream(device, streams.current(device))
+    usual = cuda.current_stream(device)
     stream.wait_stream(usual)
     try:
         with cuda.device(device), cuda.stream(stream):
@@ -58,12 +112,14 @@ def on_side_stream(device: torch.device) -> Iterator[None]:
         usual.wait_stream(stream)
 
 
-def capture(device: torch.device, pool: Any, work: Callable[[], Any]) -> tuple[Any, Any]:
+def capture(
+    device: torch.device, pool: Any, work: Callable[[], Any], lane: Lane | None = None
+) -> tuple[Any, Any]:
     """A graph of ``work``, and the result that each replay of it refills."""
     graph, collects = cuda.CUDAGraph(), gc.isenabled()
     gc.disable()  # destroying another graph would end the capture
     try:
-        with on_side_stream(device), torch.autograd.set_multithreading_enabled(False):
+        with on_side_stream(device, lane), torch.autograd.set_multithreading_enabled(False):
             cuda.synchronize(device)
             _drop_workspace(device)
             with streams.held_by(graph):
@@ -118,7 +174,7 @@ def _drop_workspace(device: torch.device) -> None:
 
 @contextlib.contextmanager
 def watching_for_waits() -> Iterator[list[str]]:
-    """Yields a list that afterwards holds each wait of the host's, which no graph can capture."""
+    """Yields a list that afterwards names the file of each wait of the host's."""
     waits, usual, caught = list[str](), cuda.get_sync_debug_mode(), []
     try:
         with warnings.catch_warnings(record=True) as caught:
@@ -131,6 +187,6 @@ def watching_for_waits() -> Iterator[list[str]]:
     finally:
         for each in caught:
             if _WAIT_WARNING in (text := str(each.message)):
-                waits.append(text)
+                waits.append(each.filename)
             elif _MODE_WARNING not in text:
                 warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

@@ -1,9 +1,12 @@
 """The training loop, wherever the model runs, and its start from a checkpoint."""
 
+import itertools
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from rhgnn.training._checkpoint import Checkpoint
@@ -17,6 +20,7 @@ from rhgnn.training._tasks import task_of
 
 # On other hardware, a near tie among many vertices may fall the other way.
 _ROUNDING = 1e-4
+_MOST_AT_ONCE = 10
 
 
 def progress_bar(total: int, unit: str, is_shown: bool, done: int = 0) -> Any:
@@ -27,18 +31,56 @@ def progress_bar(total: int, unit: str, is_shown: bool, done: int = 0) -> Any:
     return tqdm(initial=done, total=total, unit=unit, mininterval=interval, disable=not is_shown)
 
 
-def fit(learner: Learner, settings: Settings, destination: Destination | None, keep: bool) -> None:
-    """Carries the run on to its end. ``keep`` remembers the best weights, as saving does."""
-    done, steps = len(learner.run.losses), epochs(learner, settings, destination, keep)
-    is_shown = learner.speaks and settings.progress
-    with progress_bar(max(done, settings.epochs), "epoch", is_shown, done) as bar:
-        for status in steps:
-            bar.set_postfix_str(status, refresh=False)
-            bar.update()
+@dataclass
+class _Begun:
+    learner: Learner
+    steps: Iterator[str]
+    error: Exception | None = None
+
+    def advance(self) -> None:
+        """An error waits for the run's turn, so that the runs before it are not lost."""
+        try:
+            next(self.steps, None)
+        except Exception as error:
+            self.error = error
+
+
+def fit(
+    learners: Iterator[Learner], settings: Settings, destination: Destination | None, keep: bool,
+    starting: Callable[[Learner], None],
+) -> Iterator[Learner]:  # fmt: skip
+    """Yields each run at its end, in order. ``keep`` remembers the best weights, as saving does.
+
+    While all that have begun are replayed, another joins them. The bar is the earliest one's.
+    """
+    begun, lanes = deque[_Begun](), itertools.cycle(range(_MOST_AT_ONCE))
+
+    def begin() -> bool:
+        if (learner := next(learners, None)) is not None:
+            begun.append(_Begun(learner, epochs(learner, settings, destination, keep, next(lanes))))
+        return learner is not None
+
+    def finish(first: _Begun) -> None:
+        starting(first.learner)
+        if first.error:
+            raise first.error
+        done, is_shown = len(first.learner.run.losses), first.learner.speaks and settings.progress
+        with progress_bar(max(done, settings.epochs), "epoch", is_shown, done) as bar:
+            for status in first.steps:
+                bar.set_postfix_str(status, refresh=False)
+                bar.update()
+                for other in itertools.islice(begun, 1, None):
+                    other.advance()
+                if len(begun) < _MOST_AT_ONCE and all(each.learner.is_replayed for each in begun):
+                    begin()
+
+    while begun or begin():
+        finish(begun[0])
+        yield begun.popleft().learner
 
 
 def epochs(
-    learner: Learner, settings: Settings, destination: Destination | None, keep: bool
+    learner: Learner, settings: Settings, destination: Destination | None, keep: bool, lane: int = 0
 ) -> Iterator[str]:
     """Trains an epoch for each item, which is its status. Several runs may be stepped in turn.
 
@@ -48,21 +90,25 @@ def epochs(
         items = task_of(learner.run).items
         cause = f"needs validation {items}, and the data's split has none"
         raise ValueError(f"{option('patience')} {cause}. Choose one with {option('split')}.")
-    return _epochs(learner, settings, destination, keep or destination is not None)
+    return _epochs(learner, settings, destination, keep or destination is not None, lane)
 
 
 def _epochs(
-    learner: Learner, settings: Settings, destination: Destination | None, keep: bool
+    learner: Learner, settings: Settings, destination: Destination | None, keep: bool, lane: int
 ) -> Iterator[str]:
     run, first = learner.run, len(learner.run.losses) + 1
-    while not _is_over(run, settings):
-        with learner.drawing():
-            status = _epoch(learner, run, keep)
-        # Saving after the first epoch finds a path that does not work before any is lost.
-        due = len(run.losses) == first or len(run.losses) % settings.save_every == 0
-        if destination is not None and due and not _is_over(run, settings):
-            learner.save(destination)
-        yield status
+    with learner.replaying(lane):
+        is_over = _is_over(run, settings)
+        while not is_over:
+            with learner.drawing():
+                status = _epoch(learner, run, keep)
+            if not (is_over := _is_over(run, settings)):
+                # Saving after the first epoch finds a path that does not work before any is lost.
+                due = len(run.losses) == first or len(run.losses) % settings.save_every == 0
+                if destination is not None and due:
+                    learner.save(destination)
+                learner.launch()
+            yield status
     if not learner.validates:
         run.best_epoch = len(run.losses)
         with learner.drawing():
@@ -116,8 +162,9 @@ def _record(learner: Learner, val: float | None, test: float | None) -> None:
     """Makes the learner's last evaluation the run's result."""
     run = learner.run
     _check_finite("test score", test or 0.0, run)
-    run.val_score, run.test_score = val, test
-    run.test_details = {} if test is None else learner.details()
+    run.val_score, run.test_score, run.test_details = val, test, {}
+    if test is not None:
+        learner.record_details()
 
 
 def _is_over(run: Run, settings: Settings) -> bool:
@@ -133,7 +180,7 @@ def _is_over(run: Run, settings: Settings) -> bool:
 
 
 def _epoch(learner: Learner, run: Run, keep: bool) -> str:
-    start = time.perf_counter()
+    start = learner.launched_at or time.perf_counter()
     loss = learner.step()
     run.step_seconds.append(time.perf_counter() - start)
     run.losses.append(loss)

@@ -54,7 +54,11 @@ class Job:
 
     def learners(self) -> Iterator[Learner]:
         """A run for each seed, made when it is asked for. Each has its own generator's state."""
-        settings, saved = self.settle()
+        return self._learners(*self.settle())
+
+    def _learners(
+        self, settings: Settings, saved: _checkpoint.Checkpoint | None
+    ) -> Iterator[Learner]:
         kind = HyperedgeProblem if settings.task == "hyperedge" else Problem
         problem = kind(self.source, settings, saved)
         for i in self._seeds:
@@ -78,9 +82,12 @@ class Job:
             if is_sharded:
                 with own_generator():
                     learners = iter([_sharded.learner_of(self.source, self.settings, self.settle)])
-            for learner in learners if is_sharded else self.learners():
-                starting(self._outcome(learner, None))
-                fit(learner, self.settings, self._destination, self._keeps)
+            else:
+                learners = self.learners()
+            for learner in fit(
+                learners, self.settings, self._destination, self._keeps,
+                lambda learner: starting(self._outcome(learner, None)),
+            ):  # fmt: skip
                 outcome = self._outcome(learner, learner.trained() if self._keeps else None)
                 del learner  # before the next run's is made
                 yield outcome

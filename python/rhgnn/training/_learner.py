@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rhgnn._data.dataset import SPLITS
+from rhgnn._native import cuda_graphs
 from rhgnn.training import _checkpoint as checkpoint
 from rhgnn.training._features import dropped
 from rhgnn.training._networks import check_width, other_generators
@@ -26,6 +27,11 @@ def own_generator() -> contextlib.AbstractContextManager[None]:
     return torch.random.fork_rng(list(devices), device_type="cuda")
 
 
+def device_seed(generator: torch.Generator | None = None) -> int:
+    """A checkpoint holds the CPU's generator, which decides a GPU's draws by seeding each epoch."""
+    return int(torch.randint(2**62, (), generator=generator, device="cpu"))
+
+
 class Learner(ABC):
     """A run that is ready for its next epoch. Every rank of a job gets the same answers from it.
 
@@ -34,6 +40,8 @@ class Learner(ABC):
 
     speaks = True  # On a grid, only the first rank prints.
     module: nn.Module  # The network as it was built, before it was streamed or sharded.
+    is_replayed = False  # whether its epochs have become a CUDA graph
+    launched_at: float | None = None  # when the last of those began
 
     def __init__(
         self, network: Any, hg: Any, run: Run, roster: Roster | None, sizes: dict[str, int]
@@ -60,17 +68,25 @@ class Learner(ABC):
             yield
             self._rng = torch.get_rng_state()
 
+    def replaying(self, lane: int) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the epochs. Runs with different lanes may use a GPU at the same time."""
+        return contextlib.nullcontext()
+
+    def launch(self) -> None:  # noqa: B027
+        """Starts the next epoch, if it can run without the host. `step` then only waits for it."""
+
     def step(self) -> float:
         """Trains for one epoch, and returns the loss."""
-        if (device := next(self.network.parameters()).device).type == "cuda":
-            # A checkpoint holds the CPU's generator, which thereby decides the device's too.
-            seed = int(torch.randint(2**62, (), device="cpu"))
-            torch.cuda.default_generators[device.index].manual_seed(seed)
+        if cuda_graphs.is_available(device := next(self.network.parameters()).device):
+            cuda_graphs.generator(device).manual_seed(device_seed())
+        return self._step().item()
+
+    def _step(self) -> Tensor:
         self._optimizer.zero_grad()
         with torch.enable_grad():
             (loss := self._loss()).backward()
         self._optimizer.step()
-        return loss.item()
+        return loss.detach()
 
     @abstractmethod
     def _loss(self) -> Tensor:
@@ -83,6 +99,9 @@ class Learner(ABC):
     @abstractmethod
     def details(self) -> dict[str, float]:
         """A Run's ``test_details``, for the last evaluation, which had a test score."""
+
+    def record_details(self) -> None:
+        self.run.test_details = self.details()
 
     def keep_best(self) -> None:
         """Remembers the weights as the ones to predict with."""
@@ -138,11 +157,16 @@ class VertexLearner(Learner):
         return self._task.loss(rows[self._ids[0]], self._targets[0])
 
     @torch.no_grad()
-    def evaluate(self) -> tuple[float | None, float | None]:
+    def _evaluated(self) -> tuple[Tensor, Tensor]:
+        """The rows of the validation vertices, and those of the test vertices."""
         self.network.eval()
         rows = self._outputs(self._features)
-        self._tested = rows[self._ids[2]], self._targets[2]
-        val = self._task.score(rows[self._ids[1]], self._targets[1]) if self.validates else None
+        return rows[self._ids[1]], rows[self._ids[2]]
+
+    def evaluate(self) -> tuple[float | None, float | None]:
+        validated, tested = self._evaluated()
+        self._tested = tested, self._targets[2]
+        val = self._task.score(validated, self._targets[1]) if self.validates else None
         return val, self._task.score(*self._tested) if self.sizes["test"] else None
 
     def details(self) -> dict[str, float]:

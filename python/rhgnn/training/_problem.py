@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from rhgnn import Dataset
 from rhgnn._data.features import without_labels
 from rhgnn._hypergraph.hypergraph import structure_of
+from rhgnn._native import cuda_graphs
 from rhgnn.training._checkpoint import Checkpoint
 from rhgnn.training._errors import option, warn
 from rhgnn.training._features import features_of
+from rhgnn.training._graphed import GraphedLearner
 from rhgnn.training._learner import Learner, VertexLearner
 from rhgnn.training._networks import draw_links, ignores_isolated
 from rhgnn.training._placement import place
@@ -93,7 +95,9 @@ class Problem:
         draw_links(network, features, hg, run)
         if run.settings["seed"] == self._settings.seed:
             self.warn_about_data()
-        return VertexLearner(network, hg, run, roster, features, self.targets, parts)
+        is_graphed = run.settings["model"] != CUSTOM and cuda_graphs.is_available(features.device)
+        kind = GraphedLearner if is_graphed else VertexLearner
+        return kind(network, hg, run, roster, features, self.targets, parts)
 
     def warn_about_data(self) -> None:
         """Warns of what would make a result worse than it need be."""

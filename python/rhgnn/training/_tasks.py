@@ -41,8 +41,7 @@ class Task:
 
     def mean(self, values: Tensor) -> float:
         """The mean of the values of all the processes that train."""
-        own = values.sum(dtype=torch.float64)
-        total, count = self.total(torch.stack([own, own.new_tensor(values.numel())])).tolist()
+        total, count = self.total(_sum_and_count(values)).tolist()
         return total / count
 
     def start(self, trained: Tensor) -> None:
@@ -51,8 +50,15 @@ class Task:
     def loss(self, rows: Tensor, targets: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def score(self, rows: Tensor, targets: Tensor) -> float:
+    def tally(self, rows: Tensor, targets: Tensor) -> Tensor:
+        """The two sums that decide the score. The host does not wait for them."""
         raise NotImplementedError
+
+    def score_of(self, tally: list[float]) -> float:
+        return tally[0] / (tally[1] or 1)
+
+    def score(self, rows: Tensor, targets: Tensor) -> float:
+        return self.score_of(self.total(self.tally(rows, targets)).tolist())
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
         """A Run's ``test_details``. The baseline is a constant guess."""
@@ -76,6 +82,11 @@ class Task:
         return columns
 
 
+def _sum_and_count(values: Tensor) -> Tensor:
+    total = values.sum(dtype=torch.float64)
+    return torch.stack([total, torch.full_like(total, values.numel())])
+
+
 def as_cell(label: str) -> str | float:
     """A negative number as a number, since text that starts with a minus gets an apostrophe."""
     if re.fullmatch(r"-[1-9][0-9]{0,17}", label):
@@ -94,8 +105,8 @@ class Classification(Task):
     def loss(self, rows: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(rows, targets)
 
-    def score(self, rows: Tensor, targets: Tensor) -> float:
-        return self.mean(rows.argmax(1) == targets)
+    def tally(self, rows: Tensor, targets: Tensor) -> Tensor:
+        return _sum_and_count(rows.argmax(1) == targets)
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
         counts = self.total(class_counts(rows.argmax(1), targets, rows.shape[1]))
@@ -121,13 +132,14 @@ class Multilabel(Task):
         # Summed over the labels: a mean would shrink with their number, against the weight decay.
         return functional.binary_cross_entropy_with_logits(rows, targets) * rows.shape[1]
 
-    def score(self, rows: Tensor, targets: Tensor) -> float:
-        return f1_of_counts(self._counts(rows, targets).sum(1, keepdim=True))
+    def tally(self, rows: Tensor, targets: Tensor) -> Tensor:
+        hits, predicted, actual = self._counts(rows, targets).sum(1)
+        return torch.stack([2 * hits, predicted + actual])
 
     def _counts(self, rows: Tensor, targets: Tensor) -> Tensor:
         """As ``class_counts`` has them, for each label."""
         predicted, actual = rows > 0, targets > 0
-        return self.total(torch.stack([predicted & actual, predicted, actual]).sum(1))
+        return torch.stack([predicted & actual, predicted, actual]).sum(1)
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
         counts, labels = self.total(trained.sum(0)).sort(descending=True, stable=True)
@@ -135,7 +147,7 @@ class Multilabel(Task):
         # As many of the commonest labels as give the best micro-F1 in training.
         constant = torch.zeros_like(targets)
         constant[:, labels[: int((counts.cumsum(0) / (guesses + counts.sum())).argmax()) + 1]] = 1
-        macro = f1_of_counts(self._counts(rows, targets))
+        macro = f1_of_counts(self.total(self._counts(rows, targets)))
         return {"macro_f1": macro, "baseline": self.score(constant, targets)}
 
     def values(self, rows: Tensor) -> Tensor:
@@ -172,8 +184,11 @@ class Regression(Task):
         standard = (targets - self.run.offset) / self.run.scale
         return functional.mse_loss(rows[:, 0], standard.to(rows.dtype))
 
-    def score(self, rows: Tensor, targets: Tensor) -> float:
-        return math.sqrt(self.mean((self.values(rows) - targets).square()))
+    def tally(self, rows: Tensor, targets: Tensor) -> Tensor:
+        return _sum_and_count((self.values(rows) - targets).square())
+
+    def score_of(self, tally: list[float]) -> float:
+        return math.sqrt(super().score_of(tally))
 
     def details(self, rows: Tensor, targets: Tensor, trained: Tensor) -> dict[str, float]:
         errors = self.values(rows) - targets

@@ -116,6 +116,7 @@ class Elsewhere(torch.Tensor):
             layout += values.stride(), values.storage_offset()
         options = {"dtype": values.dtype, "device": DEVICE, "layout": values.layout}
         options["_extra_dispatch_keys"] = _AUTOCAST
+        options["dispatch_layout"] = values.layout == torch.sparse_csr
         tensor = cls._make_wrapper_subclass(cls, *layout, **options)
         tensor.held = values
         return tensor
@@ -168,7 +169,7 @@ class Pretence(TorchDispatchMode):
     def wait(self, name):
         self.waits.append(name)
         if self.on_wait:
-            self.on_wait()
+            self.on_wait(name)
 
     def drawn(self, func, args, kwargs):
         """Runs an op on the tensors that hold the values."""
@@ -194,6 +195,8 @@ class Pretence(TorchDispatchMode):
             return func(*args, **kwargs)
         if func.namespace == "rhgnn" and func._schema.arguments[-1].name == "is_transposed":
             args = self._with_read_index(args)
+        if func is torch.ops.prim.layout.default:
+            return args[0].held.layout
         plain, options = tree_map(_unwrapped, (args, kwargs))
         if func.namespace == "rhgnn":
             return self._run_op(func, args, plain)

@@ -13,6 +13,7 @@ from rhgnn._capture import routing
 from rhgnn._capture.replay import prospects
 from rhgnn._native import cuda_graphs, streams, torch_internals
 from rhgnn._native.library import Library
+from rhgnn._ops import compare
 from support.pretend import DEVICE, binding_under_modes
 
 _KERNEL = torch._C.DispatchKey.CompositeExplicitAutograd
@@ -88,6 +89,17 @@ class Generator:
     def manual_seed(self, seed):
         self.seed, self.offset = seed, 0
 
+    def clone_state(self):
+        return Generator(self.seed, self.offset)
+
+    def graphsafe_get_state(self):
+        shared = Generator()
+        shared.__dict__ = self.__dict__
+        return shared
+
+    def graphsafe_set_state(self, other):
+        self.__dict__ = other.__dict__
+
     def get_offset(self):
         assert not self.is_capturing
         return self.offset
@@ -108,8 +120,14 @@ class Generator:
 
 
 class _Stream:
+    """A graph that is launched on it from another stream runs only when it is waited for."""
+
+    def __init__(self, device=None, priority=0):
+        self.queue = []
+
     def wait_stream(self, other):
-        pass
+        while other.queue:
+            other.queue.pop(0)()
 
 
 class _Graph:
@@ -117,7 +135,7 @@ class _Graph:
         self.cuda, self.recording = cuda, Recording(cuda.pretence.drawn)
 
     def capture_begin(self, pool, capture_error_mode):
-        def refuse():
+        def refuse(name):
             self.has_failed = True
             raise RuntimeError("operation not permitted when stream is capturing")
 
@@ -128,7 +146,7 @@ class _Graph:
         for name, value in (("beneath", self.recording), ("on_wait", refuse), ("launches", [])):
             patch.setattr(pretence, name, value)
         patch.setattr(generator, "offset", generator.offset)
-        generator.is_capturing = True
+        generator.is_capturing, self.generator = True, generator.graphsafe_get_state()
         self.cuda.open_pools.append(pool)
 
     def capture_end(self):
@@ -140,7 +158,15 @@ class _Graph:
 
     def replay(self):
         self.cuda.pretence.launches.append("graph")
-        with _disable_current_modes():
+        *_, outer, stream = self.cuda.streams[0], *self.cuda.streams
+        stream.queue.append(self._run)
+        if stream is outer:
+            stream.wait_stream(stream)
+
+    def _run(self):
+        """It draws from the state of its capture, as that is now."""
+        with _disable_current_modes(), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(self.cuda.pretence, "generator", self.generator)
             self.recording.replay()
 
 
@@ -150,15 +176,25 @@ class RecordingCuda:
     def __init__(self, pretence):
         self.pretence, pretence.generator = pretence, Generator()
         self.default_generators, self.free = [pretence.generator], 1 << 40
-        self.Stream = self.current_stream = lambda device=None: _Stream()
-        self.device = self.stream = contextlib.nullcontext
-        self.synchronize = lambda device: 0
+        self.Stream, self.streams = _Stream, [_Stream()]
+        self.current_stream = lambda device: self.streams[-1]
+        self.device = contextlib.nullcontext
+        self.synchronize = self.empty_cache = lambda device=None: 0
+        self.memory_stats = lambda device: {}
         self.get_sync_debug_mode = lambda: 0
         # The pools that the allocator serves a capture from.
         self.graph_pool_handle, self.open_pools = object, []
 
     def CUDAGraph(self):
         return _Graph(self)
+
+    @contextlib.contextmanager
+    def stream(self, stream):
+        self.streams.append(stream)
+        try:
+            yield
+        finally:
+            self.streams.pop()
 
     def is_initialized(self):
         return True
@@ -167,8 +203,9 @@ class RecordingCuda:
         return self.free, 1 << 40
 
     def set_sync_debug_mode(self, mode):
-        def warn():
-            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        def warn(name):
+            file = compare.__file__ if name == "compare" else __file__
+            warnings.warn_explicit("called a synchronizing CUDA operation", UserWarning, file, 1)
 
         self.pretence.on_wait = warn if mode == "warn" else None
 
