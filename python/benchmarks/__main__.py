@@ -10,7 +10,7 @@ _BENCHMARKS = {
     "dropin": ("dropin", "dhg's and PyG's layers against their replacements"),
     "attention": ("attention", "the attention layers against another build of rhgnn"),
     "capture": ("capture", "plain torch programs, with and without rhgnn, on any device"),
-    "experiment": ("experiment", "a table of models and seeds against a plain dhg script"),
+    "experiment": ("experiment", "a table of models and seeds against a plain dhg or PyG script"),
     "growth": ("growth", "how the work done once for a hypergraph grows with its size"),
     "loading": ("loading", "reading files"),
     "stream": ("stream.command", "out-of-core training"),

@@ -68,10 +68,8 @@ def _csr_network(h: Incidence, x: Tensor, model: str, weights: Sequence[LayerWei
     return Bound(Stack([Layer(model, layer, aggregate) for layer in weights]), x)
 
 
-def _pyg_map(h: Incidence, x: Tensor) -> Map:
-    before, between, after = (
-        torch.from_numpy(s)[:, None].to(x.device) for s in scalings("hgnn", h)
-    )
+def _pyg_map(h: Incidence, x: Tensor, model: str = "hgnn") -> Map:
+    before, between, after = (torch.from_numpy(s)[:, None].to(x.device) for s in scalings(model, h))
     add, index = import_pyg().nn.SimpleConv(aggr="sum"), hyperedge_index(h).to(x.device)
     flipped = index.flip(0)
 
@@ -83,8 +81,8 @@ def _pyg_map(h: Incidence, x: Tensor) -> Map:
 
 
 def _pyg_network(h: Incidence, x: Tensor, model: str, weights: Sequence[LayerWeights]) -> nn.Module:
-    if model == "hgnn":
-        smooth = _pyg_map(h, x)
+    if model != "hgcn":
+        smooth = _pyg_map(h, x, model)
         return Bound(Stack([Layer(model, layer, smooth) for layer in weights]), x)
     network = Stack([import_pyg().nn.HypergraphConv(w.shape[1], w.shape[0]) for w, _ in weights])
     network.load_state_dict(state_dict(model, weights))

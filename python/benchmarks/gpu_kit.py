@@ -81,10 +81,14 @@ def _steps(results: Path, rehearse: bool) -> list[Step]:
     if not rehearse:
         scripts += ["--device", "cuda", "--sets", *_SCRIPT_SETS, "--models", "hgnn", "hgcn"]
         scripts += ["--seconds", "0.2", "--patience", "60"]
+        data = _ROOT / "data" if sets else _ROOT.parent / "shared" / "data"
+        cora = data / "cora-cocitation.npz"
+        experiment = [str(cora), "--device", "cuda", "--epochs", "100"] * cora.exists()
         sets += ["--rounds", "5"]
     else:
         scripts += ["--sets", "generated-300", "--models", "hgnn", "--only", "IndexAdd"]
         scripts += ["--seconds", "0", "--rounds", "1"]
+        experiment = ["generated-300", "--device", "cpu", "--runs", "2", "--epochs", "2"]
         job = ["--device", "cpu", "--incidences", "2000"]
         sets = ["--device", "cpu", "--sets", "--generated", "300", "--rounds", "1"]
     sanitizer = shutil.which("compute-sanitizer", path=f"{os.getenv('PATH')}:/usr/local/cuda/bin")
@@ -103,13 +107,14 @@ def _steps(results: Path, rehearse: bool) -> list[Step]:
     return [
         Step("doctor", 25, [doctor]),
         timing("scripts", 80, *scripts),
+        Step("runs", 45, [[*benchmark, "experiment", *experiment]] if experiment else []),
         Step("parity", 100, tests),
         timing("benchmark", 70, *benchmark, "gpu", *sets, "--limit", _LIMIT),
         Step("streaming", 70, [[*benchmark, "gpu-job", "streaming", *job]]),
-        timing("compiled", 115, *compiler, *scripts, "--against", "compiled"),
+        timing("compiled", 90, *compiler, *scripts, "--against", "compiled"),
         Step("nccl", 35, [[*benchmark, "gpu-job", "nccl", *job]]),
         Step("sanitizer", 15, sanitized),
-        timing("sweep", 70, *benchmark, "gpu-sweep", *sets),
+        timing("sweep", 50, *benchmark, "gpu-sweep", *sets),
     ]
 
 

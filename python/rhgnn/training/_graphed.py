@@ -58,8 +58,10 @@ class GraphedLearner(VertexLearner):
             self._rng = self._host_generator.get_state()
             self._lane.replay(self._graph, seed)
 
-    def drawing(self) -> contextlib.AbstractContextManager[None]:
-        return super().drawing() if self._graph is None else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        with super().drawing() if self._graph is None else contextlib.nullcontext():
+            yield
 
     def step(self) -> float:
         if self._graph is None:

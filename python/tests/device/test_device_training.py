@@ -10,7 +10,7 @@ import torch
 import rhgnn
 from rhgnn._capture import routing
 from rhgnn._native import cuda_graphs
-from rhgnn.training import _fit, _problem
+from rhgnn.training import _fit, _graphed, _problem
 from rhgnn.training._graphed import GraphedLearner
 from rhgnn.training._job import Job
 from rhgnn.training._learner import VertexLearner
@@ -37,6 +37,7 @@ def place(request, monkeypatch):
             fused = functools.partialmethod(_fused, adam.Adam.__init__)
             monkeypatch.setattr(adam.Adam, "__init__", fused)
             monkeypatch.setattr(pretend.Elsewhere, "__reduce_ex__", _as_held)
+            monkeypatch.setattr(_graphed, "kernels_for", lambda _: devices.standin_kernels())
             devices.let_capture_see(place, monkeypatch)
         yield place
 
