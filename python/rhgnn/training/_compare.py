@@ -87,11 +87,12 @@ def compare(
                 (cell, given | (cell.tuned[i % len(cell.tuned)] if search else {}))
                 for seeds in todo for i, (cell, given) in enumerate(seeds) if not cell.error
             ]  # fmt: skip
-            done = spread(_attempt, ((source, records.run, given) for _, given in todo), workers)
-            for (cell, _), (record, error) in zip(todo, done, strict=True):
-                cell._records += [record] if record else []
+            jobs = _jobs(todo, is_shared=not workers or workers == 1)
+            done = spread(_attempt, ((source, records.runs, *job[1:]) for job in jobs), workers)
+            for (cell, _, size), (found, error) in zip(jobs, done, strict=True):
+                cell._records += found or []
                 cell.error = cell.error or error
-                bar.update()
+                bar.update(size)
     if all(cell.error for cell in cells.values()):
         raise ValueError(next(iter(cells.values())).error)
     comparison = Comparison(cells, task)
@@ -104,6 +105,19 @@ def compare(
         if cell.error:
             warn(f"{model} failed on {name}: {cell.error}")
     return comparison
+
+
+def _jobs(todo: list[Any], is_shared: bool) -> list[tuple[Cell, dict[str, Any], int]]:
+    """Each job's cell, settings and runs. On a GPU, runs that differ only in seed are one job."""
+    jobs = list[Any]()
+    for cell, given in todo:
+        last, first, size = jobs[-1] if jobs else (None, {}, 0)
+        is_next = last is cell and given == first | {"seed": first["seed"] + size}
+        if is_next and is_shared and device_of(settled(given).device).type != "cpu":
+            jobs[-1] = cell, first, size + 1
+        else:
+            jobs.append((cell, given, 1))
+    return jobs
 
 
 def _attempt(

@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import inspect
+import itertools
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,35 +39,55 @@ class Records(NamedTuple):
     folder: Path | None
 
     def run(self, source: Source, given: Mapping[str, Any]) -> Record:
+        return self.runs(source, given, 1)[0]
+
+    def runs(self, source: Source, given: Mapping[str, Any], count: int) -> list[Record]:
+        """So many runs from the given seed on. They are one job, and so share a GPU."""
+        plans = [{**given, "seed": given.get("seed", 0) + i} for i in range(count)]
+        paths = [self._path(source, plan) for plan in plans]
+        found = [*itertools.takewhile(bool, map(_stored, paths))]
+        if (done := len(found)) == count:
+            return found
+        rest = plans[done] | ({"runs": count - done} if count - done > 1 else {})
+        for path, record in zip(paths[done:], _trained(source, rest), strict=True):
+            if path is not None:
+                stored = {"version": _VERSION, "data": source.name, "seconds": record.seconds}
+                with output(path) as file:
+                    file.write(json.dumps(stored | {"run": record.run.to_json()}).encode())
+            found.append(record)
+        return found
+
+    def _path(self, source: Source, given: Mapping[str, Any]) -> Path | None:
         if self.folder is None:
-            return _trained(source, given)
+            return None
         key = json.dumps([_VERSION, rhgnn.__version__, *_deciders(source, given)], default=str)
-        path = self.folder / f"{hashlib.blake2b(key.encode(), digest_size=16).hexdigest()}.json"
-        # A file that is missing or damaged costs only its run.
-        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        return self.folder / f"{hashlib.blake2b(key.encode(), digest_size=16).hexdigest()}.json"
+
+
+def _stored(path: Path | None) -> Any:
+    """The Record in a file, or None. A file that is missing or damaged is only trained again."""
+    with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        if path is not None:
             stored = json.loads(path.read_bytes())
             return Record(Run.from_json(stored["run"]), float(stored["seconds"]))
-        run, seconds = record = _trained(source, given)
-        stored = {"version": _VERSION, "data": source.name, "seconds": seconds}
-        with output(path) as file:
-            file.write(json.dumps(stored | {"run": run.to_json()}).encode())
-        return record
+    return None
 
 
-def _trained(source: Source, given: Mapping[str, Any]) -> Record:
+def _trained(source: Source, given: Mapping[str, Any]) -> Iterator[Record]:
+    """A run's time is that since the one before it ended, so those of runs side by side add up."""
     # Torch's first optimiser imports its compiler, which is no part of the first run's time.
     torch.optim.Adam([torch.zeros(1)])
     start = time.perf_counter()
-    (outcome,) = Job(source, {**given, "progress": False}, copies=True).outcomes()
-    run = replace(outcome.run, columns=None, scaling=None)
-    return Record(run, time.perf_counter() - start)
+    for outcome in Job(source, {**given, "progress": False}, copies=True).outcomes():
+        yield Record(replace(outcome.run, columns=None, scaling=None), time.perf_counter() - start)
+        start = time.perf_counter()
 
 
 def _deciders(source: Source, given: Mapping[str, Any]) -> list[Any]:
     settings, probe = settled(given), []
     if not isinstance(settings.model, str):
         # The first epochs show an edit anywhere, and the modules show one that acts only later.
-        run = _trained(source, {**given, "epochs": _PROBED_EPOCHS}).run
+        ((run, _),) = _trained(source, {**given, "epochs": _PROBED_EPOCHS})
         probe = [f"{value:.4e}" for value in (*run.losses, *run.val_scores, run.test_score or 0)]
         with own_generator():
             probe += map(_described, build_network(run, settings.model, copies=True).modules())

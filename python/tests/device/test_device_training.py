@@ -134,6 +134,18 @@ def test_runs_that_share_the_device_stop_and_score_as_they_would_alone(place, re
     )
 
 
+def test_the_runs_of_a_comparison_share_the_device_and_resume(place, replayed, tmp_path):
+    def scores(runs):
+        options = {**QUICK, "epochs": 6, "device": str(place.device), "folder": tmp_path}
+        (cell,) = rhgnn.compare({"set": data}, ["hgnn"], runs=runs, **options).cells.values()
+        return [record.run.test_score for record in cell._records]
+
+    data = planted()
+    alone = [eagerly(place, data, seed=seed, epochs=6).test for seed in range(3)]
+    assert scores(1) == pytest.approx(alone[:1]) and scores(3) == pytest.approx(alone)
+    assert replayed.count(0) == replayed.count(1) == 4 and replayed != sorted(replayed)
+
+
 def test_a_checkpoint_between_two_replays_resumes_exactly(place, tmp_path, monkeypatch):
     whole, launch = eagerly(place, epochs=9), GraphedLearner.launch
 
