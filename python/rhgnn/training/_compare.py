@@ -111,7 +111,7 @@ def _jobs(todo: list[Any], is_shared: bool) -> list[tuple[Cell, dict[str, Any], 
     """Each job's cell, settings and runs. On a GPU, runs that differ only in seed are one job."""
     jobs = list[Any]()
     for cell, given in todo:
-        last, first, size = jobs[-1] if jobs else (None, {}, 0)
+        last, first, size = jobs[-1] if jobs else (None, given, 0)
         is_next = last is cell and given == first | {"seed": first["seed"] + size}
         if is_next and is_shared and device_of(settled(given).device).type != "cpu":
             jobs[-1] = cell, first, size + 1
