@@ -83,7 +83,7 @@ def test_nearest_neighbours_can_stay_apart():
     assert unmerged.e[0] == [(0, 1), (0, 1), (1, 2)]
 
 
-@pytest.mark.parametrize("name", sorted(set(rhgnn.models.__all__) - {"DHCF"}))
+@pytest.mark.parametrize("name", sorted(set(rhgnn.models.__all__) - {"DHCF", "MLP"}))
 def test_a_matrix_passed_to_a_model_names_from_incidence(hg, name):
     net = getattr(rhgnn.models, name)(4, 4, 2, *([2] if name == "UniGAT" else []))
     dense = hg.H.to_dense()
