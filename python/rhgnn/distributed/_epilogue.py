@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from .._core.epilogue import Epilogue, activated, rate_of
 from .._ops.activate import draw_seed
 from ._axes import Axes, Function, LinearMap
-from ._parameters import local
 
 
 def apply_epilogue(
@@ -33,8 +32,9 @@ def _normalise(x: Tensor, bn: Any, axes: Axes, num_v: int) -> Tensor:
     if bn.training and bn.running_mean is not None:
         bn.num_batches_tracked += 1
         momentum = 1 / int(bn.num_batches_tracked) if momentum is None else momentum
-    running = local(bn.running_mean), local(bn.running_var)
-    return batch_norm(x, total, num_v, *running, bn.weight, bn.bias, training, momentum, bn.eps)
+    mean, variance = (t if t is None else t.to_local() for t in (bn.running_mean, bn.running_var))
+    scales = bn.weight, bn.bias
+    return batch_norm(x, total, num_v, mean, variance, *scales, training, momentum, bn.eps)
 
 
 def batch_norm(

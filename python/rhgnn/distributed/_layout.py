@@ -9,7 +9,7 @@ from torch import Tensor
 from ._axes import Axis, LinearMap, Numbers
 from ._grid import share
 from ._route import Route
-from ._whole import mark_whole
+from ._whole import mark_whole, refuse_shares
 from ._world import together
 
 
@@ -59,7 +59,7 @@ class Layout:
 
     def summed(self, x: Tensor) -> Tensor:
         """The sum of the ranks' terms. Each term gets the gradient of the sum."""
-        return LinearMap.apply(x, self.world.summed, torch.clone)
+        return mark_whole(LinearMap.apply(x, self.world.summed, torch.clone), "a sum over rows")
 
     def gather(self, own: Tensor) -> Tensor:
         """All rows, on every rank. The ranks' gradients of them are averaged, not added."""
@@ -67,5 +67,6 @@ class Layout:
         ids, received = world.trade(np.tile(self.ids.cpu().numpy(), world.size), sent)
         if (own := own.view_as(own)).requires_grad:
             own.register_hook(lambda grad: grad / world.size)
+        refuse_shares(own, world)
         everyone = world.swap(torch.cat([own] * world.size), sent, received)
-        return mark_whole(everyone[torch.from_numpy(np.argsort(ids)).to(own.device)], "gather")
+        return mark_whole(everyone[torch.from_numpy(np.argsort(ids)).to(own.device)], "net.gather")

@@ -139,13 +139,12 @@ class ShardedModel(nn.Module):
         """
         values = values.local if isinstance(values, Rows) else values
         own = values.sum(dtype=torch.float64)
-        if self._axes.world.size > 1:
-            refuse_shares(own)
+        refuse_shares(own, self._axes.world)
         total, count = self._axes.world.sum_(
             torch.stack([own.detach(), own.new_tensor(values.numel())])
         )
         # The value is everyone's, and the gradient is this rank's share.
-        mean = mark_whole((total + (own - own.detach()).nan_to_num(0.0)) / count, "mean")
+        mean = mark_whole((total + (own - own.detach()).nan_to_num(0.0)) / count, "net.mean")
         return mean.to(values.dtype) if values.is_floating_point() else mean
 
     def gather(self, rows: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """A model that is not made of Steps, whose own ``forward`` runs on sharded rows."""
 
+import random
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,16 +24,16 @@ class ShardedModule(ShardedModel):
     def __init__(self, given: Any, tables: dict[Tensor, int], *job: Any) -> None:
         super().__init__(*job)
         hyperedges: Any = Hyperedges(self._arranged, self._shard, self._rows)
-        self.hypergraph = ours = assemble(Hypergraph, hyperedges, None, self._axes.device)
+        # A folder keeps no vertex weights, so the stand-in refuses to be read in their place.
+        weights: Any = getattr(given, "_v_weight", hyperedges)
+        self.hypergraph = ours = assemble(Hypergraph, hyperedges, weights, self._axes.device)
         self._swapped = lambda hg: ours if hg is given else hg
         self._is_held = False
         for attributes in map(vars, self.module.modules() if isinstance(given, Hypergraph) else ()):
             for name in [name for name, value in attributes.items() if value is given]:
                 attributes[name], self._is_held = ours, True
         replicate(self.module, self._rows, tables)
-        # Whole tensors must stay equal on all ranks, even those that the model draws.
-        for generator in (torch, torch.cuda) if self.vertices.is_cuda else (torch,):
-            generator.set_rng_state(from_all(generator.get_rng_state())[0])
+        self._agree([])
 
     def local_features(self, features: Tensor | None = None) -> Tensor:
         return Rows(super().local_features(features), self._rows)
@@ -41,9 +43,35 @@ class ShardedModule(ShardedModel):
         args, kwargs = map_leaves(Hypergraph, self._swapped, (args, kwargs))
         if not (self._is_held or any(arg is self.hypergraph for arg in leaves((args, kwargs)))):
             args = *args[:1], self.hypergraph, *args[1:]
+        self._agree([t for t in leaves((args, kwargs)) if type(t) in (Tensor, torch.nn.Parameter)])
         return map_leaves(Tensor, self._returned, self.module(*args, **kwargs))
+
+    def _agree(self, wholes: list[Tensor]) -> None:
+        """Whole tensors must be equal on all ranks, even those that the model will draw.
+
+        Generators fall out of step whenever the program draws for a rank's own rows.
+        """
+        kinds: Any = (torch, torch.cuda) if self.vertices.is_cuda else (torch,)
+        generators = [(kind.get_rng_state, kind.set_rng_state) for kind in kinds]
+        generators += (random.getstate, random.setstate), (np.random.get_state, np.random.set_state)
+        states = [get() for get, _ in generators if self._axes.world.index == 0]
+        (states, first), *others = from_all((states, [n for t in wholes for n in _sample(t)]))
+        for (_, restore), state in zip(generators, states, strict=True):
+            restore(state)
+        for _, own in others:
+            if len(own) != len(first) or not np.allclose(own, first, 1e-4, 1e-4, equal_nan=True):
+                raise ValueError(
+                    "a tensor that is passed to the model differs between ranks. Pass whole "
+                    "tensors that are equal on all ranks, or what net.local_features returns."
+                )
 
     def _returned(self, y: Tensor) -> Tensor:
         if not isinstance(y, Rows):
-            return mark_whole(y, "forward")
+            return mark_whole(y, "a whole result of the model")
         return y.local if y.rows is self._rows and y.axis == 0 else y
+
+
+def _sample(x: Tensor) -> list[float]:
+    """The shape, and up to 64 evenly spaced elements of a dense tensor."""
+    places = torch.arange(0, x.numel() * (x.layout == torch.strided), x.numel() // 64 + 1)
+    return [*x.shape, *(x.detach().take(places.to(x.device)).tolist() if len(places) else ())]

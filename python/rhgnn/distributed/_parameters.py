@@ -6,7 +6,7 @@ for a step, which is far less to send than the activations that they multiply.
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -43,20 +43,34 @@ def _kind(name: str, tensor: Tensor, axes: Axes) -> dict[str, Any]:
     return {1: _VECTOR, 2: _MATRIX}.get(tensor.dim(), _SCALAR)
 
 
-def replicate(model: nn.Module, vertices: Layout, tables: dict[Any, int]) -> None:
-    """Gives every rank rank 0's tensors, but of ``tables`` only its vertices' part of an axis."""
+def _replace(model: nn.Module, shard: Callable[[str, Tensor], Tensor | None]) -> None:
+    """Gives every rank rank 0's tensors, or the shard that ``shard`` makes of each."""
     _watch_optimizers()
-    for tensor in (*model.parameters(), *model.buffers()):
-        dist.broadcast(whole := tensor.detach().contiguous(), 0)
-        tensor.detach().copy_(whole)
-    shards = {}
-    for old, axis in tables.items():
-        own = Rows(part(old.detach(), vertices, axis), vertices, axis)
-        shards[old], _replaced[old] = nn.Parameter(own, old.requires_grad), True
+    new: dict[Tensor, Tensor] = {}
     for module in model.modules():
-        for name, old in list(module.named_parameters(recurse=False)):
-            setattr(module, name, shards.get(old, old))
-            REPLICAS[old] = True
+        for named in (module.named_parameters, module.named_buffers):
+            for name, old in list(named(recurse=False, remove_duplicate=False)):
+                if old not in new:
+                    dist.broadcast(whole := old.detach().contiguous(), 0)
+                    old.detach().copy_(whole)
+                    if (own := shard(name, old)) is not None and isinstance(old, nn.Parameter):
+                        own, _replaced[old] = nn.Parameter(own, old.requires_grad), True
+                    new[old] = old if own is None else own
+                setattr(module, name, new[old])
+
+
+def replicate(model: nn.Module, vertices: Layout, tables: dict[Any, int]) -> None:
+    """Shards ``tables`` with the vertices, each along its axis. All ranks hold the rest."""
+
+    def shard(_: str, x: Tensor) -> Tensor | None:
+        if x not in tables:
+            REPLICAS[x] = True
+            return None
+        own = part(x.detach(), vertices, tables[x])
+        x.data = x.new_empty(0)  # A model that reaches it another way must fail, not stop learning.
+        return Rows(own, vertices, tables[x])
+
+    _replace(model, shard)
 
 
 def distribute(model: nn.Module, axes: Axes) -> None:
@@ -65,22 +79,13 @@ def distribute(model: nn.Module, axes: Axes) -> None:
     names = tuple(name for name in _MATRIX if axes.mesh[name].size() > 1) or ("columns",)
     mesh = axes.mesh[names]
 
-    def shard(name: str, tensor: Tensor) -> DTensor:
-        whole, kind = tensor.detach().clone(), _kind(name, tensor, axes)
-        dist.broadcast(whole, 0)
-        return distribute_tensor(whole, mesh, [kind[axis] for axis in names], src_data_rank=None)
+    def shard(name: str, x: Tensor) -> DTensor | None:
+        if not x.dim() and not isinstance(x, nn.Parameter):
+            return None
+        places = [_kind(name, x, axes)[axis] for axis in names]
+        return distribute_tensor(x.detach().clone(), mesh, places, src_data_rank=None)
 
-    _watch_optimizers()
-    shards: dict[Tensor, nn.Parameter] = {}
-    for module in model.modules():
-        for name, old in list(module.named_parameters(recurse=False)):
-            if old not in shards:
-                shards[old] = nn.Parameter(shard(name, old), old.requires_grad)
-                _replaced[old] = True
-            setattr(module, name, shards[old])
-        for name, buffer in list(module.named_buffers(recurse=False)):
-            if buffer.dim():
-                setattr(module, name, shard(name, buffer))
+    _replace(model, shard)
 
 
 @functools.cache
@@ -92,10 +97,6 @@ def _watch_optimizers() -> None:
             raise ValueError("make the optimiser after parallelize, which replaces the parameters")
 
     register_optimizer_step_pre_hook(check)
-
-
-def local(tensor: Tensor) -> Tensor:
-    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def in_blocks(x: Rows) -> DTensor:

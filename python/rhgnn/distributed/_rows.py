@@ -23,6 +23,11 @@ def require(condition: object, cause: str = "it would mix the rows of different 
         raise NotImplementedError(cause)  # Torch's operators would swallow a TypeError.
 
 
+def _refuse_function(_: Tensor) -> None:
+    """A Function that makes no call on its input is found only when it gives that a gradient."""
+    raise NotImplementedError("an autograd.Function cannot run on sharded rows")
+
+
 class Rows(Sharded):
     """It has the whole tensor's shape, and ``local`` has this rank's part along ``axis``.
 
@@ -32,21 +37,23 @@ class Rows(Sharded):
     def __new__(cls, local: Tensor, rows: Layout, axis: int = 0) -> "Rows":
         shape = list(local.shape)
         shape[axis] = rows.total
-        return wrapper(cls, shape, local)
+        return wrapper(cls, shape, local, _refuse_function)
 
     def __init__(self, local: Tensor, rows: Layout, axis: int = 0) -> None:
         self.local, self.rows, self.axis = local, rows, axis % local.dim()
 
     @classmethod
     def __torch_function__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = (
-            (func.__self__ if func.__name__ == "__get__" else func).__name__,
-            kwargs or {},
-        )
+        name = (func.__self__ if func.__name__ in ("__get__", "__set__") else func).__name__
+        out = (kwargs := dict(kwargs or {})).pop("out", None)
         try:
-            require(name in RULES and kwargs.get("out") is None, "it has no rule for them")
+            require(name in RULES, "it has no rule for them")
             require(RULES[name] is _described or not in_function(), "it is in an autograd.Function")
-            return RULES[name](func, *args, **kwargs)
+            if out is None:
+                return RULES[name](func, *args, **kwargs)
+            y = func(*args, **kwargs)
+            require(isinstance(out, Tensor) and out.shape == y.shape, "out has another shape")
+            return out.copy_(y)
         except NotImplementedError as cause:
             raise NotImplementedError(f"{name} cannot run on sharded rows, as {cause}") from None
 

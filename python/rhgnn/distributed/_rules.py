@@ -36,14 +36,21 @@ def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     edits = name.startswith("__i") if name.endswith("__") else name.endswith("_")
     require(not edits or x is args[0], "it writes into a whole tensor")
     require(name != "where" or len(args) > 1)
-    return x.like(_broadcast(x, func, args, kwargs), x.axis - x.dim())
+    y = _broadcast(x, func, args, kwargs)
+    return map_leaves(Tensor, lambda y: x.like(y, x.axis - x.dim()), y)
 
 
-@rule("to type_as new_zeros new_ones new_full new_tensor layout is_sparse requires_grad is_leaf")
-@rule("grad_fn retains_grad")
-def _local(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    y = func(*map_leaves(Rows, lambda t: t.local, (x, *args)), **kwargs)
-    return x.like(y) if isinstance(x, Rows) and func.__name__ in ("to", "type_as") else y
+@rule("new_zeros new_ones new_full new_tensor layout is_sparse requires_grad is_leaf grad_fn")
+@rule("retains_grad")
+def _local(func: Any, x: Rows, *args: Any, **kwargs: Any) -> Any:
+    return func(x.local, *args, **kwargs)
+
+
+@rule("to type_as")
+def _cast(func: Any, *args: Any, **kwargs: Any) -> Tensor:
+    own, options = map_leaves(Rows, lambda t: t.local, (args, kwargs))
+    y = func(*own, **options)
+    return args[0].like(y) if isinstance(args[0], Rows) else y
 
 
 @rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as")
@@ -71,10 +78,10 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         require(is_view and list not in map(type, leaves(args, lambda k: type(k) is list)), _BY_IDS)
     strides = [2 * (axis == x.axis) for axis in range(x.dim())]
     whole = leaves(func(torch.empty_strided(x.shape, strides, device="meta"), *args, **kwargs))[0]
-    dims = list(zip(whole.shape, whole.stride(), strict=True))
-    require((x.rows.total, 2) in dims, _BY_IDS)
-    axis = dims.index((x.rows.total, 2))
-    return map_leaves(Tensor, lambda y: x.like(y, axis), func(x.local, *args, **kwargs))
+    axes = [i for i, n in enumerate(whole.shape) if (n, whole.stride(i)) == (x.rows.total, 2)]
+    require(axes, _BY_IDS)
+    # A new dimension in front of a single row has that row's size and stride too.
+    return map_leaves(Tensor, lambda y: x.like(y, axes[-1]), func(x.local, *args, **kwargs))
 
 
 def _looked_up(table: Tensor, ids: Tensor) -> Rows:
@@ -100,7 +107,7 @@ def _embedded(func: Any, ids: Tensor, weight: Tensor, padding_idx: Any, **option
 @rule("""sum mean var std amax amin max min argmax logsumexp any all norm linalg_vector_norm softmax
 log_softmax cumsum normalize cat concat stack""")
 def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
-    """A call along some dimensions. Only a sum or a mean may include the rows."""
+    """A call along some dimensions. Only a sum, a mean or a 2-norm may include the rows."""
     name, x = func.__name__, next(t for t in leaves((args, kwargs)) if isinstance(t, Rows))
     place, stacks, usual = 1 + name.endswith("norm"), name == "stack", {"stack": 0}.get(name)
     dim = args[place] if len(args) > place else kwargs.get("dim", kwargs.get("axis", usual))
@@ -116,9 +123,10 @@ def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
         return torch.sum(*args, **kwargs) / math.prod(x.shape[d] for d in dims)
     if name == "sum":
         return x.rows.summed(_broadcast(x, func, args, kwargs))
-    # Clipping asks for this norm of a sharded parameter's gradient.
-    require(name == "linalg_vector_norm" and args[1:] == (2,) and not any(kwargs.values()))
-    return x.square().sum().sqrt()
+    order = args[1] if len(args) > 1 else kwargs.get("p", kwargs.get("ord", 2))
+    require(name.endswith("norm") and order in (2, "fro"))
+    squares = x.rows.summed(_broadcast(x, func, args, kwargs).square())
+    return squares.masked_fill(squares == 0, 0).sqrt()  # A norm of 0 has the gradient 0.
 
 
 def _contracted(call: Any, operands: Any, inputs: list[str], output: str) -> Tensor:
@@ -168,6 +176,11 @@ def _by_sample(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     return x.like(func(x.local, *args, **kwargs))
 
 
+def _blank(x: Rows) -> Tensor:
+    """A whole tensor that is laid out as x is, since torch draws in the order of memory."""
+    return torch.empty_permuted(x.shape, x.local.dim_order(), dtype=x.dtype, device=x.device)
+
+
 @rule("dropout")
 def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool = False) -> Tensor:
     if not training or p == 0:
@@ -177,7 +190,7 @@ def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool 
         func(Rows(y.values(), x.rows.entries(y.indices()[0])), p, True, True)
         return x.like(y)
     if x.numel() <= _LARGEST_MASK or x.axis:
-        mask = func(x.local.new_ones(x.shape), p, True, *[True] * inplace)
+        mask = func(_blank(x).fill_(1), p, True, *[True] * inplace)
     else:
         ones = x.local.new_ones(len(x.local), x.numel() // len(x))
         mask = x.like(activated(ones, False, p, draw_seed(p), x.rows.ids).view_as(x.local))
@@ -186,4 +199,4 @@ def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool 
 
 @rule("rand_like randn_like")
 def _drawn(func: Any, x: Rows, **kwargs: Any) -> Tensor:
-    return x.like(part(func(x.local.new_empty(x.shape), **kwargs), x.rows, x.axis))
+    return x.like(part(func(_blank(x), **kwargs), x.rows, x.axis))

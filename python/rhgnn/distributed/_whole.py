@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ._axes import Axis, LinearMap
 
-# In an autograd node's metadata: the method that made a whole tensor, or None if shares are summed.
+# In an autograd node's metadata: what made a whole tensor, or None if shares are summed.
 _KEY = "rhgnn"
 # The parameters of which every rank has a plain copy.
 REPLICAS = WeakIdKeyDictionary()
@@ -25,17 +25,17 @@ def sum_shares(x: Tensor, world: Axis) -> Tensor:
     return mark_whole(LinearMap.apply(x, lambda x: x.view_as(x), world.summed), None)
 
 
-def mark_whole(x: Tensor, method: str | None) -> Tensor:
-    """Notes that x is a method's result, whose backward pass expects the whole gradient."""
+def mark_whole(x: Tensor, source: str | None) -> Tensor:
+    """Notes that x is a result whose backward pass expects the whole gradient."""
     node: Any = x.grad_fn
     if node is not None:
-        node.metadata[_KEY] = method
+        node.metadata[_KEY] = source
     return x
 
 
-def refuse_shares(own: Tensor) -> None:
+def refuse_shares(own: Tensor, world: Axis) -> None:
     """Makes the backward pass of a rank's own term fail if it would give a whole tensor a share."""
-    pending: list[Any] = [own.grad_fn]
+    pending: list[Any] = [own.grad_fn] if world.size > 1 else []
     seen = set()
     while pending:
         node = pending.pop()
@@ -43,19 +43,19 @@ def refuse_shares(own: Tensor) -> None:
             continue
         seen.add(node)
         if hasattr(node, "variable") and node.variable in REPLICAS:
-            method = "module"
+            source = "a parameter of net.module"
             break
         if _KEY not in node.metadata:
             pending += [following for following, _ in node.next_functions]
-        elif (method := node.metadata[_KEY]) is not None:
+        elif (source := node.metadata[_KEY]) is not None:
             break
     else:
         return
 
     def refuse(_: Tensor) -> None:
         raise RuntimeError(
-            f"the values of net.mean come from net.{method}, which would get only this rank's "
-            f"share of its gradient. Use net.replicated(net.{method}(...)) there, or detach() it."
+            f"this rank's own values come from {source}, which would get only this rank's share "
+            "of its gradient. Wrap that in net.replicated(...) there, or detach() it."
         )
 
     own.register_hook(refuse)

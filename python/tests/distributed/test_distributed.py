@@ -113,7 +113,9 @@ def test_what_feeds_a_sharded_model_gets_one_process_s_gradient_on_every_rank(ca
 
 def test_a_gradient_that_would_be_incomplete_is_refused():
     for gathered, mean, sparse in results(jobs.shares_of_gradients, "2x1x1"):
-        assert "net.replicated(net.gather(" in gathered and "net.replicated(net.mean(" in mean
+        assert (
+            "from net.gather" in gathered and "from net.mean" in mean and "net.replicated" in mean
+        )
         assert "to_dense()" in sparse
 
 

@@ -41,7 +41,9 @@ def results(folder):
             calls["spelled"] = jobs.spelled, [*jobs.RIGHT, *REFUSED], SPELLED[size]
             calls["mask"] = (jobs.beyond_the_largest_mask,)
         if size == 2:
-            calls["misuse"] = (jobs.misuse,)
+            calls["misuse"] = jobs.misuse, folder / "unweighted"
+            calls["single"] = jobs.spelled, jobs.SINGLE, "single"
+            calls["out_of_step"], calls["tuned"] = (jobs.out_of_step,), (jobs.tuned,)
         if size == 3:
             launch(2)
             calls["folder"] = jobs.train, "Attention", "listed", 2, True, folder / "shards"
@@ -86,6 +88,17 @@ def test_a_call_on_sharded_rows_is_right(code, size, results):
         assert_same(found[code], expected)
 
 
+def test_a_single_hyperedge_and_vertex_weights(results):
+    for found in results(2, "single"):
+        assert_same(found, jobs.spelled(jobs.SINGLE, "single", sharded=False))
+
+
+@pytest.mark.parametrize("job", ["out_of_step", "tuned"])
+def test_a_program_s_own_draws_and_edits_give_one_process_s_results(job, results):
+    for found in results(2, job):
+        assert_same(found, getattr(jobs, job)(sharded=False))
+
+
 @pytest.mark.parametrize("code", REFUSED)
 def test_a_call_that_would_mix_rows_is_refused_by_name(code, results):
     for found in results(2, "spelled"):
@@ -117,8 +130,11 @@ def test_misuse_is_refused(results):
     causes = (
         "cannot use the grid 1x1x2",
         "already",
-        "has 61 vertices",
-        "net.replicated",
+        *["differs between ranks"] * 2,
+        *["from a parameter of net.module"] * 2,
+        "from a sum over rows",
+        "size",
+        *["a sharded hypergraph has no"] * 2,
         "optimiser",
     )
     for messages in results(2, "misuse"):

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import random
 
 import numpy as np
 import torch
@@ -116,6 +117,8 @@ def data(shape):
     hg, x, labels, train = problem(3, 2) if shape == "tiny" else problem()
     if shape == "lone":  # Its one hyperedge leaves most ranks without an incidence.
         hg = rhgnn.Hypergraph(hg.num_v, [[4, 9], []], merge=False)
+    if shape == "single":
+        hg = rhgnn.Hypergraph(hg.num_v, [[4, 9, 30, 50]], v_weight=list(range(hg.num_v)))
     if shape == "listed":  # It has as many hyperedges as vertices, and an order of its own.
         pairs = np.random.default_rng(0).choice(61 * 61, 200, replace=False)
         hg = rhgnn.Hypergraph.from_hyperedge_index(
@@ -208,6 +211,18 @@ class _Reversed(torch.autograd.Function):
         return -grad
 
 
+class _StraightThrough(torch.autograd.Function):
+    """It makes no call on x."""
+
+    @staticmethod
+    def forward(ctx, x, y):
+        return y.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad, None
+
+
 _IDS = torch.tensor([60, 3, 3, -2, 17])
 _RAMP = torch.linspace(-1, 1, 61 * 12).double().view(61, 12)
 # What a program may do to its rows h. Each of these must give one process's result.
@@ -250,7 +265,15 @@ hg.e2v((y := hg.v2e(h)) + (y.round() - y).detach(), "max")
 hg.v2v(h, "mean", v2e_weight=h[hg.v2e_src][:, 0].exp(), e2v_weight=hg.e2v_weight * 2)
 hg.v2e(h, "max", h[:, 1][hg.v2e_src])
 hg.v2v(h[:, 0]) + hg.v2v(_RAMP)[:, 1]
+h * torch.linalg.vector_norm(h, 2, dim=0) + h.norm(dim=0, keepdim=True) + h.norm()
+h + (h - h.detach()).norm()
+F.dropout(h.T, 0.5).T + torch.randn_like(h.T).T
+F.dropout(h.view(61, 3, 4).transpose(1, 2), 0.5).flatten(1)
+h.type_as(other=h) * h.new_tensor([2.0]) * h.detach().frexp()[0]
+h * torch.maximum(h.detach(), _RAMP, out=torch.empty_like(h))
 h[hg.v2e_src] * hg.v2e(h)[hg.v2e_dst]""".splitlines()
+# These run on one hyperedge, whose row looks like a dimension of size 1, and on weighted vertices.
+SINGLE = ["hg.v2e(h)[None].sum(0)", "hg.v2e(h)[:, None].sum(1)", "h.T * torch.tensor(hg.v_weight)"]
 # And each of these must raise an error that has the word after the colon.
 REFUSED = """h @ (h.T @ h): matmul
 h @ h.T: matmul
@@ -269,7 +292,11 @@ h.std(0): std
 h.var(True): var
 h.max(): max
 h.max(axis=0): max
-h.norm(): norm
+h.norm(1): norm
+torch.linalg.vector_norm(h, 3, dim=0): vector_norm
+torch.add(h, h, out=_RAMP.clone()): add
+h.new_tensor(h): new_tensor
+_StraightThrough.apply(h, _RAMP) + h: autograd.Function
 F.normalize(h, dim=0): normalize
 h.flip(0): flip
 h.roll(1, 0): roll
@@ -314,11 +341,11 @@ def spelled(codes, shape, sharded=True):
         model.zero_grad()
         try:
             y = net(x, hg, code)
+            y = net.gather(y) if sharded else y
+            (y.sin() * torch.arange(y.numel()).view(y.shape).cos()).sum().backward()
         except NotImplementedError as error:
             found[code] = str(error)
             continue
-        y = net.gather(y) if sharded else y
-        (y.sin() * torch.arange(y.numel()).view(y.shape).cos()).sum().backward()
         found[code] = y.detach(), copy.deepcopy([p.grad for p in model.parameters()])
     return found
 
@@ -333,22 +360,59 @@ def beyond_the_largest_mask():
         _rules._LARGEST_MASK = largest
 
 
-def misuse():
+def out_of_step(sharded=True):
+    """The model draws whole tensors, after every rank but the first has drawn on its own."""
+    hg, x, *_ = data("usual")
+    torch.manual_seed(0)
+    net = Spelled()
+    if sharded:
+        x = (net := parallelize(net, hg)).local_features(x)
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
+        seed(dist.get_rank() if sharded else 0)
+    y = net(x, hg, "h * F.dropout(_RAMP, 0.5) * random.random() * np.random.rand()")
+    return (net.gather(y) if sharded else y).detach()
+
+
+def tuned(sharded=True):
+    """Other things that programs do to a table."""
+    training = Training("Embedded", "usual", sharded)
+    model = training.model
+    model.offsets.requires_grad = False
+    model.table.weight.data = F.normalize(model.table.weight.data)
+    training.optimizer = torch.optim.AdamW(model.parameters(), 0.01, eps=1e-4, amsgrad=True)
+    found = [training.step() for _ in range(3)]
+    with torch.inference_mode():
+        return found, training.gather(training.net.eval()()).clone()
+
+
+def misuse(folder):
     """What each mistake raises."""
     hg, x, *_ = data("usual")
     model, messages = Residual(hg).double(), []
     net = parallelize(model, hg)
     early = torch.optim.SGD((tabled := Embedded(hg)).parameters())
-    parallelize(tabled, hg)
+    stale, own = tabled.offsets, net.local_features(x)
+    other = parallelize(tabled, hg)
+    if dist.get_rank() == 0:
+        write_shards(folder, hg)
+    dist.barrier()
+    stored = parallelize(Spelled(), folder)
     for mistake in (
         lambda: parallelize(Residual(hg), hg, (1, 1, dist.get_world_size())),
         lambda: parallelize(tabled, hg),
         lambda: net(net.local_rows(x)),
-        lambda: net.mean(net(net.local_features(x)) * model.head.bias).backward(),
+        lambda: net(own, torch.arange(5) + dist.get_rank()),
+        lambda: net.mean(net(own) * model.head.bias).backward(),
+        lambda: net.gather(net(own) * model.head.bias).sum().backward(),
+        lambda: net.mean(other() - tabled.offsets.mean(0)).backward(),
+        lambda: tabled.offsets + stale,
+        lambda: stored(stored.local_features(x), "hg.v_weight"),
+        lambda: stored(stored.local_features(x), "hg.W_v"),
         early.step,
     ):
         try:
             mistake()
+            messages.append("nothing was raised")
         except (TypeError, ValueError, RuntimeError) as error:
             messages.append(str(error))
     return messages
