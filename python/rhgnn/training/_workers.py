@@ -1,5 +1,6 @@
 """Shares the cores between runs. A small hypergraph gains more from processes than from threads."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -25,7 +26,8 @@ def spread(
         return
     joblib = extra(option("workers", workers), "compare", "joblib")
     threads = max(torch.get_num_threads() // (workers or 1), 1)
-    calls = (joblib.delayed(_work)(function, threads, names_flags(), *task) for task in tasks)
+    setting = function, threads, os.getcwd(), names_flags()
+    calls = (joblib.delayed(_work)(*setting, *task) for task in tasks)
     given = set[str]()
     for result, messages in joblib.Parallel(workers, return_as="generator", batch_size=1)(calls):
         for message in (message for message in messages if message not in given):
@@ -35,8 +37,10 @@ def spread(
 
 
 def _work(
-    function: Callable[..., T], threads: int, as_flags: bool, source: Source, *arguments: Any
-) -> tuple[T, list[str]]:
+    function: Callable[..., T], threads: int, folder: str, as_flags: bool, source: Source,
+    *arguments: Any,
+) -> tuple[T, list[str]]:  # fmt: skip
+    os.chdir(folder)  # A worker may have been started by an earlier call, from elsewhere.
     torch.set_num_threads(threads)
     if source.token not in _last:
         _last.clear()
