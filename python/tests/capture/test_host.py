@@ -249,6 +249,7 @@ def is_handed_over():
 def test_only_one_gpus_backward_pass_stays_on_its_thread(gpus, monkeypatch, fused):
     monkeypatch.setattr(torch_internals, "count_gpus_in_use", lambda: gpus)
     monkeypatch.setattr(host, "_threads", set())
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: False)
     rhgnn.install()
     assert is_handed_over() == (gpus != 1)
     with monkeypatch.context() as patch:

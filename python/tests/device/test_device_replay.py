@@ -127,7 +127,7 @@ def test_calls_that_keep_changing_are_soon_left_alone(device, replays):
         return training(x)(model, number)
 
     x = features(device)
-    assert_alike(twins(Net(lambda m, rows: rows * m.scale), device), step, 60)
+    assert_alike(twins(Net(lambda m, rows: rows.sin() * m.scale), device), step, 60)
     assert None not in replays and 0 < len(replays) <= 8
 
 
