@@ -1,22 +1,21 @@
 """Indices that are lists or NumPy arrays, which become tensors before any other rule sees them."""
 
 import struct
-import types
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._native import torch_internals
 from .lazy import real
 from .rules import rule
 from .session import Session
 
 # Torch may read a shorter list as a tuple of keys.
 _SHORTEST = 32
-# Under a mode, torch looks at each element of a key for a tensor, which is slow from this length.
-_SLOW = 1024
+# Under any mode, torch looks at each id of an array for a tensor, which takes as long as moving so
+# many elements. A method of our own on Tensor would avoid that, but makes every tensor a sequence.
+_ELEMENTS_PER_ID = 192
 _SEQUENCES, _USUAL = (list, np.ndarray), Tensor.__getitem__
 
 
@@ -45,27 +44,10 @@ def _converted(input: Any, key: Any) -> tuple[Any, int]:
 
 @rule("__getitem__", first=True)
 def _getitem(session: Session, input: Any, key: Any) -> Tensor | None:
+    parts = key if type(key) is tuple else (key,)
+    session.saved -= _ELEMENTS_PER_ID * sum(p.size for p in parts if type(p) is np.ndarray)
     key, count = _converted(input, key)
     if not count:
         return None
-    if count >= _SLOW and "__getitem__" not in vars(Tensor):
-        Tensor.__getitem__ = _Converting()  # type: ignore[assignment,method-assign]
     result = session.instead(_USUAL, input, key)
     return real(input)[key] if result is None else result
-
-
-def _index(tensor: Tensor, key: Any) -> Tensor:
-    return _USUAL(tensor, _converted(tensor, key)[0])
-
-
-class _Converting:
-    """Converts the keys before torch looks at them. To the class, the method is still torch's."""
-
-    def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
-        if tensor is None:
-            return _USUAL
-        return types.MethodType(_USUAL if torch_internals.top_mode() is None else _index, tensor)
-
-
-torch_internals.never_compile(_Converting.__get__, with_callees=True)
-torch_internals.never_compile(_index, with_callees=True)

@@ -12,7 +12,6 @@ from torch_geometric import utils
 
 import rhgnn
 from benchmarks.programs import load_programs
-from rhgnn._capture import keys
 from support.capturing import (
     COUNT,
     NUM_E,
@@ -227,23 +226,11 @@ def test_one_number_for_each_incidence(columns):
     assert_same(Program(lambda m, x: (x[:, columns] * 1)[m.vertex].mul_(2)))
 
 
-def test_long_keys_are_converted_before_torch_reads_them(monkeypatch):
-    monkeypatch.setattr(keys, "_SLOW", 1)
-    program, usual = (
-        Program(lambda m, x: to_edges(m, x[m.vertex.tolist()])),
-        torch.Tensor.__getitem__,
-    )
-    try:
-        assert FUSED in captured(assert_same(program))
-        assert "__getitem__" in vars(torch.Tensor) and torch.Tensor.__getitem__ is usual
-        with pytest.raises(IndexError, match="out of bounds"):
-            rhgnn.accelerate(Program(lambda _, x: x[[NUM_V] * COUNT]))(features())
-        compiled = torch.compile(
-            lambda x: x[[1, 0]] + x.__getitem__(2), backend="eager", fullgraph=True
-        )
-        assert torch.equal(compiled(x := features()), x[:2].flip(0) + x[2])
-    finally:
-        del torch.Tensor.__getitem__
+def test_long_keys_are_captured_and_leave_torchs_tensors_as_they_are():
+    assert FUSED in captured(assert_same(Program(lambda m, x: to_edges(m, x[m.vertex.tolist()]))))
+    with pytest.raises(IndexError, match="out of bounds"):
+        rhgnn.accelerate(Program(lambda _, x: x[[NUM_V] * 2000]))(features())
+    assert torch.tensor([[*torch.arange(2)]]).tolist() == [[0, 1]]
 
 
 def test_a_bilinear_map_of_any_rows():

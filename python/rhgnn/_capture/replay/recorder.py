@@ -63,6 +63,7 @@ class Recorder(Taped):
 
     def finished_tape(self) -> Tape:
         self.tape.has_captured, self.tape.has_paid = self.has_captured, self.has_paid()
+        self.tape.has_captured &= self.saved >= 0
         return self.tape
 
     def captured(self, func: Any, args: Any, kwargs: dict[str, Any], has_lazy: bool) -> Any:
