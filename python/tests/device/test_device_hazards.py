@@ -16,7 +16,9 @@ from torch.nn.utils import parametrizations, rnn
 import rhgnn
 from rhgnn._capture.replay import bound
 from rhgnn._native import cuda_graphs
+from rhgnn.distributed import _world
 from support import replay
+from support.capturing import at_any_size  # noqa: F401
 from support.devices import standin  # noqa: F401
 from support.replaying import CPU, assert_alike, device, replays, twins  # noqa: F401
 
@@ -351,6 +353,7 @@ def test_collectives_and_distributed_data_parallel(at_any_size, replays, tmp_pat
         return gradients(m)
 
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    _world.leave()  # an earlier test's grid of one rank
     torch.distributed.init_process_group("gloo", (tmp_path / "store").as_uri(), None, 1, 0)
     try:
         pair, parallel = pair_of(body, CPU), nn.parallel.DistributedDataParallel

@@ -10,7 +10,7 @@ import torch
 import rhgnn
 from rhgnn._capture import routing
 from rhgnn._native import cuda_graphs
-from rhgnn.training import _fit, _graphed, _problem
+from rhgnn.training import _compare, _fit, _graphed, _problem
 from rhgnn.training._graphed import GraphedLearner
 from rhgnn.training._job import Job
 from rhgnn.training._learner import VertexLearner
@@ -134,12 +134,15 @@ def test_runs_that_share_the_device_stop_and_score_as_they_would_alone(place, re
     )
 
 
-def test_the_runs_of_a_comparison_share_the_device_and_resume(place, replayed, tmp_path):
+def test_the_runs_of_a_comparison_share_the_device_and_resume(
+    place, replayed, tmp_path, monkeypatch
+):
     def scores(runs):
         options = {**QUICK, "epochs": 6, "device": str(place.device), "folder": tmp_path}
         (cell,) = rhgnn.compare({"set": data}, ["hgnn"], runs=runs, **options).cells.values()
         return [record.run.test_score for record in cell._records]
 
+    monkeypatch.setattr(_compare, "progress_bar", mock.MagicMock())
     data = planted()
     alone = [eagerly(place, data, seed=seed, epochs=6).test for seed in range(3)]
     assert scores(1) == pytest.approx(alone[:1]) and scores(3) == pytest.approx(alone)
