@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -54,6 +55,7 @@ def connecting() -> Iterator[None]:
 def leave() -> None:
     """Ends torch.distributed. On NCCL, every rank must get here."""
     if dist.is_initialized():
+        gc.collect()  # A model that a cycle keeps alive would keep its groups' threads running.
         dist.destroy_process_group()
 
 
