@@ -44,7 +44,7 @@ NO_CALL = Call(NotImplementedError, (), {})
 
 
 def leaves(tree: Any) -> list[Any]:
-    """What nested tuples, lists and dicts hold."""
+    """What nested tuples, lists and dicts hold. Torch's pytree is too slow for every call."""
     found = []
     for item in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(item, _CONTAINERS):
@@ -55,11 +55,13 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
-    """A copy of nested tuples, lists and dicts, with each leaf changed."""
+    """A copy of nested tuples, named or not, lists and dicts, with each leaf changed."""
     kind = type(tree)
     if kind is dict:
         return dict(zip(tree, mapped(change, [*tree.values()]), strict=True)) if tree else tree
-    return kind([mapped(change, i) if type(i) in _CONTAINERS else change(i) for i in tree])
+    if (make := kind if kind in _CONTAINERS else getattr(kind, "_make", None)) is None:
+        return change(tree)
+    return make([mapped(change, i) if isinstance(i, _CONTAINERS) else change(i) for i in tree])
 
 
 def value_of(operand: Any) -> Any:

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..calls import leaves
+from ..calls import leaves, mapped
 from . import state
-from .trace import Step, Value, substituted
+from .trace import Step, Value
 
 Table = list[Any]
 
@@ -33,7 +33,7 @@ class BoundStep:
             for place, number in self.places:
                 args[place] = table[number]
         else:
-            args, kwargs = substituted(
+            args, kwargs = mapped(
                 lambda item: table[item.number] if type(item) is Value else item,
                 (self.args, self.kwargs),
             )

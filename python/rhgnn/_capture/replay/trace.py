@@ -85,16 +85,6 @@ class Step:
     roots: frozenset[Value] = frozenset()
 
 
-def substituted(change: Callable[[Any], Any], tree: Any) -> Any:
-    """``mapped``, which also enters named tuples."""
-
-    def deeper(item: Any) -> Any:
-        is_named = isinstance(item, tuple) and hasattr(item, "_make")
-        return item._make(substituted(change, tuple(item))) if is_named else change(item)
-
-    return mapped(deeper, tree)
-
-
 def _history(tensor: Tensor) -> tuple[bool, str]:
     """A view's node is made again when its base is edited, so only another tensor's is named."""
     node = None if torch_internals.is_view(tensor) else tensor.grad_fn
@@ -265,7 +255,7 @@ class Tracer(TorchFunctionMode):
             return item
 
         func, args, kwargs = step.call
-        step.call = Call(func, *substituted(named, (args, kwargs)))
+        step.call = Call(func, *mapped(named, (args, kwargs)))
         step.roots = frozenset().union(*(value.roots() for value in step.inputs))
         step.varies |= step.draws_on_host or bool(step.advance)
         step.varies |= any(value.varies() for value in step.inputs)
