@@ -1,5 +1,6 @@
 """Drops from a trace the steps whose results are constant, and those that nothing needs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .trace import CHANGING_STRUCTURE, Memory, Step, Tracer, Value
@@ -14,15 +15,18 @@ class Folded(NamedTuple):
     compared: set[Value]  # the program's tensors that must stay as they are
 
 
-def fold(trace: Tracer, outputs: list[Value]) -> Folded:
-    """What a replay must run for these outputs. It has the trace refuse what cannot be kept."""
+def fold(trace: Tracer, outputs: list[Value], kept: Sequence[Value] = ()) -> Folded:
+    """What a replay must run for these outputs. It has the trace refuse what cannot be kept.
+
+    The ``kept`` values are needed too, but are not handed out.
+    """
     trusted = {value for value in trace.externals if _may_be_compared(trace, value)}
     if not trace.read <= trusted:
         trace.refuse(CHANGING_STRUCTURE)
     constant = {step for step in trace.steps if not step.varies and step.roots <= trusted}
     folded, remade = _foldable(trace, set(constant), outputs)
-    needed, steps, compared = set(outputs), list[Step](), set(trace.read)
-    memories = {memory for value in outputs for memory in value.memories}
+    needed, steps, compared = {*outputs, *kept}, list[Step](), set(trace.read)
+    memories = {memory for value in needed for memory in value.memories}
     for step in reversed(trace.steps):
         gives = _gives(step, needed, memories)
         # A constant's view is not kept, but if only its size is used, it need not be made either.

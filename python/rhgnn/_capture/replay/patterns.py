@@ -1,10 +1,8 @@
 """Writes a call's arguments down as the pattern that a later call must match."""
 
-import zlib
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..._native import torch_internals
@@ -13,7 +11,7 @@ from ..lazy import Lazy
 from ..rules import spellings
 from ..session import WHOLE, is_plain
 from . import layers, state
-from .tape import LITERALS, MOST_COPIED, Entry, Group, Numbers, Placeholder, Slot, words
+from .tape import LITERALS, Entry, Group, Numbers, Placeholder, Slot
 from .trace import Tracer, Value
 
 # They copy an array. Others may return its very memory.
@@ -34,7 +32,6 @@ class Patterns:
         self.externals: dict[Slot, Any] = {}
         self.values: dict[Slot, Value] = {}  # of those that are tensors
         self.by_id: dict[int, Slot] = {}
-        self._digests: dict[Slot, list[int]] = {}
 
     def entry(self, func: Any, modes: state.Modes, args: Any, kwargs: Any) -> Entry | None:
         """None if an argument cannot be compared."""
@@ -78,8 +75,6 @@ class Patterns:
             slot.description = slot.describe(item)
             value = self.values[slot] = self._trace.external(item, slot.place in self._varying)
             slot.number = value.number
-            if slot.description[-1] and value.nbytes > MOST_COPIED:
-                self._digests[slot] = _digest(item)
         elif func in WHOLE and (description := layers.describe(item)) is not None:
             slot.is_layer, slot.describe = True, layers.describe
             slot.description, parts, _ = description
@@ -98,7 +93,6 @@ class Patterns:
         """Drops the latest externals, which only a call that stays off the tape has named."""
         for slot in self.slots[count:]:
             del self.by_id[id(self.externals.pop(slot))]
-            self._digests.pop(slot, None)
             if value := self.values.pop(slot, None):
                 value.is_varying = True
         del self.slots[count:]
@@ -108,19 +102,10 @@ class Patterns:
         facts, parts, _ = layers.describe(self.externals[slot]) or (None, (), ())
         return facts == slot.description and [*map(self.by_id.get, map(id, parts))] == slot.parts
 
-    def has_edited_array(self) -> bool:
-        """Whether NumPy has edited memory of which a replay keeps no copy."""
-        return any(old != _digest(self.externals[slot]) for slot, old in self._digests.items())
-
 
 def placeholder_of(item: Any) -> Placeholder | None:
     node = vars(item).get("_rhgnn_node") if type(item) is Lazy else None
     return node if type(node) is Placeholder else None
-
-
-def _digest(tensor: Tensor) -> list[int]:
-    arrays = (array.detach().reshape(-1).contiguous().view(torch.uint8) for array in words(tensor))
-    return [zlib.crc32(array.numpy()) for array in arrays]  # type: ignore[arg-type]
 
 
 def _template(tree: Any, by_id: dict[int, Any]) -> Any:

@@ -16,15 +16,17 @@ from torch import Tensor
 from ..._native import torch_internals
 from ..._sparse import cache
 from .. import profile
-from ..calls import mapped
+from ..calls import leaves, mapped
 from ..lazy import Lazy, fill
 from ..rules import DESCRIBING
 from ..session import Habits
 from . import state
 from .agreement import agree
 from .bound import DivergedError
-from .tape import MOST_COPIED, Entry, Group, Numbers, Results, Slot, Tape
+from .shared import is_volatile
+from .tape import Entry, Group, Numbers, Results, Slot, Tape
 from .taped import Taped
+from .trace import Value
 from .undo import EDITED, Undo, remake
 
 _ASK, _AUTOCAST, _PASSED = state.ASK, state.AUTOCAST, torch_internals.MODE_CALLS
@@ -200,9 +202,8 @@ class Player(Taped):
             tensor = self._tensors[slot.place]
             if slot.copies is not None:
                 self._compare(slot, tensor)
-            for array in torch_internals.arrays(tensor):
-                if array.nbytes <= MOST_COPIED:
-                    self._undo.append((position, array.data, array.data.clone()))
+            if slot.copies is not None or is_volatile(self, tensor):
+                self._undo.append((position, tensor, slot.copies or slot.snapshot_of(tensor)))
         for generator in moment.generators:
             self._undo.append((position, generator, state.state_of(generator)))
         for number in () if is_final else moment.edited:
@@ -269,7 +270,6 @@ class Player(Taped):
 
     def _diverge(self, problem: str) -> None:
         held = self._stretch.held(self._tensors)
-        self._table = []
         self.is_on_tape, self.problem = False, problem
         try:
             self._hand_out(held, self._make_for_real(held))
@@ -283,5 +283,12 @@ class Player(Taped):
             torch.cuda.synchronize()  # the program's other stream has not waited for this work
 
     def _make_for_real(self, held: list[Slot]) -> list[Tensor]:
-        externals = {s: self._tensors[s.place] for s in self._stretch.slots if s.describe}
-        return remake(self, self._entries[: self._position], externals, self._undo, held)
+        externals: dict[Any, Any] = {
+            s: self._tensors[s.place] for s in self._stretch.slots if s.describe
+        }
+        entries = self._entries[: self._position]
+        # The rest of the table goes first, as the calls need its memory.
+        kept = (item for entry in entries for item in leaves(entry.shortcut or ()))
+        externals |= {item: self._table[item.number] for item in kept if type(item) is Value}
+        self._table = []
+        return remake(self, entries, externals, self._undo, held)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._native import torch_internals
 from .. import writes
-from ..calls import leaves, mapped
+from ..calls import Call, leaves, mapped
 from ..lazy import Lazy, fill, node_of, real
 from ..rules import DESCRIBING, RULES, spellings
 from ..session import WHOLE, Habits, Session, is_plain
@@ -19,14 +19,8 @@ from . import state
 from .folding import fold
 from .patterns import Patterns, placeholder_of
 from .program import Program
-from .tape import (
-    Entry,
-    Placeholder,
-    Results,
-    Slot,
-    Stretch,
-    Tape,
-)
+from .shared import SharedReads
+from .tape import Entry, Placeholder, Results, Slot, Stretch, Tape
 from .taped import Taped
 from .trace import CHANGING_STRUCTURE, Step, Tracer, Value
 
@@ -77,6 +71,7 @@ class Recorder(Taped):
         self._trace, self._entries = Tracer(self.probes), list[Entry]()
         varying = {place for index, place in self.varying if index == len(self.tape.stretches)}
         self._patterns = Patterns(self._trace, varying)
+        self._shared = SharedReads(self._trace, self._patterns)
         self._placeholders: dict[int, weakref.ref[Tensor]] = {}  # by the ids of what they hide
         self._notes = []
 
@@ -144,11 +139,7 @@ class Recorder(Taped):
         for slot in (slot for slot in entry.pattern if type(slot) is Slot):
             if slot.is_layer and not self._patterns.is_unchanged(slot):
                 trace.is_steady = False  # a layer has filled a cache of its own
-        used = {memory for t in tensors if (v := trace.known(t)) for memory in v.memories}
-        entry.shared = [
-            slot for slot, value in self._patterns.values.items()
-            if slot.description[-1] and not used.isdisjoint(value.memories)
-        ]  # fmt: skip
+        self._shared.note(entry, Call(func, *hidden), trace.steps[first:], result)
         self._entries.append(entry)
         if len(self._entries) > _MOST_CALLS:
             trace.refuse("it makes too many calls")
@@ -158,7 +149,7 @@ class Recorder(Taped):
             slots, items = zip(*map(self._handed_out, result), strict=True)
             entry.answer, result = Results(type(result), slots), type(result)(items)
         else:
-            entry.answer = mapped(lambda item: item, [result])[0]
+            entry.answer = mapped(lambda item: item, result)
         return result
 
     def _can_answer(self, entry: Entry, result: Any, own: Step | None) -> bool:
@@ -198,7 +189,7 @@ class Recorder(Taped):
             trace.refuse("one of its calls cannot be replayed")
         self._patterns.forget(min((slot.place for slot in new), default=len(self._patterns.slots)))
         by_id = {id(p.hidden): t for t, p in self._alive()}
-        result = mapped(lambda item: by_id.get(id(item), item), [result])[0]
+        result = mapped(lambda item: by_id.get(id(item), item), result)
         self.end_stretch(is_needless=True)
         self._before.append(entry.func)
         return result
@@ -249,17 +240,20 @@ class Recorder(Taped):
     def _keep(self, outputs: list[Value]) -> None:
         trace, patterns, index = self._trace, self._patterns, len(self.tape.stretches)
         values = patterns.values
-        if patterns.has_edited_array():
-            trace.refuse("it edits a large array after using it")
         folded = fold(trace, outputs)
-        # An external that the stretch edits is no constant, as the next attempt will know.
+        kept, copied = self._shared.choose(self, folded.compared)
+        folded = fold(trace, outputs, kept) if kept else folded
+        # An external that the stretch or NumPy edits is no constant, as the next attempt will know.
         unsure = {(index, s.place) for s, v in values.items() if v in trace.read and v.varies()}
         if trace.problem is CHANGING_STRUCTURE and not unsure <= self.varying:
             self.varying |= unsure
             self.has_learned = True
         if trace.problem is not None:
             return
-        program = Program(trace, folded, outputs, len(self._entries))
+        program = Program(trace, folded, outputs + kept, len(self._entries))
+        if edited := self._shared.finish(program.compared):
+            self.varying |= {(index, slot.place) for slot in edited}
+            self.has_learned = True
         for entry, moment in zip(self._entries, program.moments, strict=False):
             entry.moment = moment
         for slot, value in values.items():
@@ -270,9 +264,8 @@ class Recorder(Taped):
             return trace.refuse("it edits a sparse tensor, or memory that NumPy shares")
         stretch.sharing = stretch.shares([*map(patterns.externals.get, patterns.slots)])
         self.tape.stretches.append(stretch)
-        self.tape.nbytes += program.nbytes + sum(
-            part.nbytes for part in program.segments if not part.problem
-        )
+        self.tape.nbytes += copied + program.nbytes
+        self.tape.nbytes += sum(part.nbytes for part in program.segments if not part.problem)
         self._before = []
 
 

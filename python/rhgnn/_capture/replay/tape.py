@@ -19,8 +19,6 @@ from ..lazy import Lazy, real
 from . import state
 from .program import Moment, Program
 
-# Of a larger tensor that NumPy shares, no copy is kept for making its calls again.
-MOST_COPIED = 1 << 20
 LITERALS = (
     type(None), bool, int, float, complex, str, type(...), range, np.generic,
     torch.Size, torch.dtype, torch.device, torch.layout, torch.memory_format,
@@ -43,6 +41,8 @@ class Slot:
     copies: list[Tensor] | None = None
     is_packed: bool = False
     latest: Callable[[], Tensor | None] = lambda: None
+    # Of any other whose memory NumPy shares: a copy of what a call has last read.
+    snapshot: list[Tensor] = dataclasses.field(default_factory=list)
     # Of a result: its shape, dtype and device.
     like: tuple[Any, ...] = ()
 
@@ -55,6 +55,13 @@ class Slot:
     def compared(self, tensor: Tensor) -> list[Tensor]:
         """What is compared with the copies."""
         return [tensor] if self.is_packed else words(tensor)
+
+    def snapshot_of(self, tensor: Tensor) -> list[Tensor]:
+        """All the calls that read the same contents share one copy."""
+        given = words(tensor)
+        if not (self.snapshot and cache.same(given, self.snapshot)):
+            self.snapshot = [a.detach().clone(memory_format=torch.contiguous_format) for a in given]
+        return self.snapshot
 
 
 def words(tensor: Tensor) -> list[Tensor]:
@@ -116,6 +123,8 @@ class Entry:
     is_read: bool = False  # whether the answer comes from the contents of constants
     # The externals that it uses, which NumPy may have edited since the call before.
     shared: list[Slot] = dataclasses.field(default_factory=list)
+    # What gives its result again without reading them, with Values in the place of tensors.
+    shortcut: Call | None = None
 
 
 class Placeholder:

@@ -1,44 +1,58 @@
 """Undoes what a stretch has changed, and makes its calls for real."""
 
+import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._sparse import cache
+from ..._native import torch_internals
 from ..calls import mapped
 from ..lazy import real
 from ..session import Session
 from . import state
 from .layers import as_described
-from .tape import Entry, Numbers, Results, Slot, words
+from .shared import as_it_was
+from .tape import Entry, Numbers, Results, Slot
 from .taped import Taped
+from .trace import Value
 
 # The place of an entry, then a generator, a layer's dict or a tensor, and its state at that entry.
-# The place is EDITED for a tensor that the stretch itself writes to.
+# The place is EDITED for a tensor that the stretch itself writes to. NumPy shares any other.
 Undo = list[tuple[int, Any, Any]]
 EDITED = -1
 
 
 def remake(
-    session: Taped, entries: list[Entry], externals: dict[Slot, Any], undo: Undo, held: list[Slot]
+    session: Taped, entries: list[Entry], externals: dict[Any, Any], undo: Undo, held: list[Slot]
 ) -> list[Tensor]:
-    """The values of the held results. Each call is made in the state that it was first made in."""
+    """The values of the held results. Each call is made in the state that it was first made in.
+
+    ``externals`` has the tensors of their Slots, and those of the Values that shortcuts need.
+    """
     last_use = {
         slot: place
         for place, entry in enumerate(entries)
         for slot in (*_slots(entry.answer), *entry.pattern)
         if type(slot) is Slot
     }
-    # What the program has since done to its generators, arrays and layers holds afterwards.
-    now = {id(owner): (owner, _state_of(owner)) for place, owner, _ in undo if place != EDITED}
-    now |= {id(owner): (owner, old) for place, owner, old in undo if place == len(entries)}
+    # What the program has since done to its generators and layers holds afterwards.
+    states = [each for each in undo if not isinstance(each[1], Tensor)]
+    now = {id(owner): (owner, _state_of(owner)) for _, owner, _ in states}
+    now |= {id(owner): (owner, old) for place, owner, old in states if place == len(entries)}
     made = externals.copy()
-    _restore_at(EDITED, undo)
+    for at, tensor, old in reversed(undo):
+        if at == EDITED:
+            tensor.copy_(old)
     try:
         for place, entry in enumerate(entries):
-            _restore_at(place, undo)
-            _make(session, entry, made)
+            with contextlib.ExitStack() as stack:
+                for _, owner, old in reversed([each for each in undo if each[0] == place]):
+                    if isinstance(owner, Tensor):
+                        stack.enter_context(as_it_was(owner, old))
+                    else:
+                        _restore(owner, old)
+                _make(session, entry, made)
             for slot in [s for s in made if last_use.get(s) == place and s not in held]:
                 del made[slot]  # or else capture would have to compute it
         Session.settle(session)
@@ -55,15 +69,20 @@ def remake(
     return values
 
 
-def _make(session: Taped, entry: Entry, made: dict[Slot, Any]) -> None:
+def _make(session: Taped, entry: Entry, made: dict[Any, Any]) -> None:
     def argument(item: Any) -> Any:
+        if type(item) is Value:
+            return made[item]
         if type(item) is not Slot:
             return item.items if type(item) is Numbers else item
         return as_described(made[item], item.description) if item.is_layer else made[item]
 
     if (slots := _slots(entry.answer)) or entry.answer is None:
-        with state.under(entry.modes):
-            result = session.perform(entry.func, *mapped(argument, entry.call[1:]))
+        func, *given = entry.shortcut or entry.call
+        # A shortcut's operands have had autocast's casts.
+        casts = torch_internals.without_any_autocast if entry.shortcut else contextlib.nullcontext
+        with state.under(entry.modes), casts():
+            result = session.perform(func, *mapped(argument, given))
         if slots:
             made.update(zip(slots, [result] if isinstance(result, Tensor) else result, strict=True))
 
@@ -73,24 +92,13 @@ def _slots(answer: Any) -> Any:
 
 
 def _state_of(owner: Any) -> Any:
-    if isinstance(owner, dict):
-        return owner.copy()
-    return owner.clone() if isinstance(owner, Tensor) else state.state_of(owner)
-
-
-def _restore_at(place: int, undo: Undo) -> None:
-    for at, owner, old in reversed(undo):
-        if at == place:
-            _restore(owner, old)
+    return owner.copy() if isinstance(owner, dict) else state.state_of(owner)
 
 
 def _restore(owner: Any, old: Any) -> None:
-    """An array that is as it was is left alone, as its memory may be read-only."""
     if isinstance(owner, dict):
         for name in owner.keys() - old.keys():
             del owner[name]
         owner.update(old)
-    elif not isinstance(owner, Tensor):
+    else:
         state.restore(owner, old)
-    elif not owner.is_cpu or not cache.same(words(owner), [*map(Tensor.contiguous, words(old))]):
-        owner.copy_(old)

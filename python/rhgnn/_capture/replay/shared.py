@@ -1,0 +1,142 @@
+"""Memory that NumPy shares, which may be edited between any two of the program's calls.
+
+A call that is made again after a divergence must give what it gave at first. So a replay either
+keeps what the call has computed from such memory, or has a private copy of what it has read.
+"""
+
+import collections
+import contextlib
+import functools
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._native.torch_internals import arrays, share_memory
+from ..._sparse import cache
+from ..calls import Call, leaves, mapped
+from ..lazy import Lazy, node_of
+from ..session import Session
+from .folding import is_view
+from .patterns import Patterns
+from .tape import LITERALS, Entry, Slot, words
+from .trace import Step, Tracer, Value
+
+# Replaying a call saves about as long as comparing so many bytes takes.
+_BYTES_PER_CALL = 1 << 19
+
+
+class SharedReads:
+    """What the calls of a stretch that is being recorded read of such memory."""
+
+    def __init__(self, trace: Tracer, patterns: Patterns) -> None:
+        self._trace, self._patterns = trace, patterns
+        self._reads: dict[Entry, list[Slot]] = {}
+        self._digests = collections.defaultdict[Slot, set[Any]](set)
+
+    def note(self, entry: Entry, call: Call, steps: list[Step], result: Any) -> None:
+        """The program's call has just been made, in these steps."""
+        name = getattr(call.func, "__name__", "")
+        entry.shared = read = self._slots_of(call[1:])
+        if type(result) is not Lazy and not entry.is_read and all(map(is_view, steps)):
+            read = []
+        elif name.startswith("new_") or name.endswith("_like"):
+            read = self._slots_of((call.args[1:], call.kwargs))
+        elif name in ("to", "type_as"):
+            read = self._slots_of(call.args[:1])
+        self._reads[entry] = read
+        for slot in read:
+            if not self._patterns.values[slot].varies():
+                self._digests[slot].add(_digest(self._patterns.externals[slot]))
+        entry.shortcut = self._shortcut(call, steps, result) if read else None
+
+    def _slots_of(self, operands: Any) -> list[Slot]:
+        values = (self._trace.known(item) for item in leaves(operands) if isinstance(item, Tensor))
+        used = {memory for value in values if value for memory in value.memories}
+        return [
+            slot for slot, value in self._patterns.values.items()
+            if slot.description[-1] and not used.isdisjoint(value.memories)
+        ]  # fmt: skip
+
+    def _shortcut(self, call: Call, steps: list[Step], result: Any) -> Call | None:
+        """A call on the table's values that gives the same result, whatever NumPy has done."""
+        # A kept result's gradient would go round the earlier results that are made again.
+        for item in call.operands():
+            if id(item) not in self._patterns.by_id and (type(item) is Lazy or item.requires_grad):
+                return None
+        if not isinstance(result, Tensor) or any(step.written for step in steps):
+            return None
+        is_lazy = type(result) is Lazy
+        if not is_lazy and any(share_memory(result, item) for item in call.operands()):
+            return None
+        # What a lazy tensor has yet to read, its rule has made private.
+        func, args, kwargs = node_of(result).call if is_lazy else (Tensor.clone, (result,), {})
+        if isinstance(bound := func, functools.partial):
+            func, args, kwargs = bound.func, (*bound.args, *args), bound.keywords | kwargs
+        named = mapped(lambda item: self._trace.known(item) or item, (args, kwargs))
+        # A GPU's other steps are deferred, and so may not have run when the call diverges.
+        uploads = {value for step in steps if step.waits for value in step.made}
+        for item in leaves(named):
+            is_ready = type(item) is Value and (item.device.type == "cpu" or item in uploads)
+            if not (is_ready or isinstance(item, LITERALS)):
+                return None
+        return Call(func, *named)
+
+    def choose(self, session: Session, compared: set[Value]) -> tuple[list[Value], int]:
+        """Leaves each call its shortcut or its copies, whichever take less memory.
+
+        The result is the values that the shortcuts need, and the bytes of the copies.
+        """
+        values, given = self._patterns.values, self._patterns.externals
+        kept, copied = list[Value](), list[Slot]()
+        unsafe = {s for s in values if s.description[-1] and is_volatile(session, given[s])}
+        for entry, read in self._reads.items():
+            volatile = [s for s in read if values[s] not in compared and s in unsafe]
+            needed = [item for item in leaves(entry.shortcut or ()) if type(item) is Value]
+            size = sum(v.nbytes for v in needed if not all(m.is_external for m in v.memories))
+            is_smaller = size <= sum(values[slot].nbytes for slot in volatile)
+            is_edited = any(memory.last_write >= 0 for v in needed for memory in v.memories)
+            if needed and volatile and is_smaller and not is_edited:
+                kept += needed
+            else:
+                entry.shortcut, copied = None, copied + volatile
+        if sum(values[slot].nbytes for slot in copied) > _BYTES_PER_CALL * len(self._reads):
+            self._trace.refuse("it would have to copy a large array that NumPy shares")
+        return kept, sum(values[slot].nbytes for slot in set(copied))
+
+    def finish(self, compared: set[Value]) -> list[Slot]:
+        """Leaves each call what it must compare, and returns the constants that were edited."""
+        given = self._patterns.externals
+        constants = {slot for slot, value in self._patterns.values.items() if value in compared}
+        for entry, read in self._reads.items():
+            wanted = constants.union(() if entry.shortcut else read)
+            entry.shared = [slot for slot in entry.shared if slot in wanted]
+        digested = constants & self._digests.keys()
+        return [slot for slot in digested if self._digests[slot] != {_digest(given[slot])}]
+
+
+def is_volatile(session: Session, tensor: Tensor) -> bool:
+    return any(map(session.is_volatile, arrays(tensor)))
+
+
+def _digest(tensor: Tensor) -> tuple[int, ...]:
+    """Handing any other array to NumPy would mark it as shared."""
+    shared = (array.detach() for array in arrays(tensor) if not array.untyped_storage().resizable())
+    flat = (array.reshape(-1).contiguous().view(torch.uint8) for array in shared)
+    return tuple(zlib.crc32(array.numpy()) for array in flat)  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def as_it_was(tensor: Tensor, copies: list[Tensor]) -> Iterator[None]:
+    """Memory that has not been edited is left alone, as it may be read-only."""
+    with contextlib.ExitStack() as stack:
+        for array, contents, old in zip(arrays(tensor), words(tensor), copies, strict=True):
+            if not cache.same([contents], [old]):
+                # Torch refuses to write to an array that is expanded.
+                key = tuple(slice(None if step else 1) for step in array.stride())
+                memory = array.data[key]
+                stack.callback(memory.copy_, memory.clone())
+                memory.copy_(old[key])
+        yield

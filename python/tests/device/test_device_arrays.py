@@ -1,0 +1,163 @@
+"""Memory that NumPy shares is read at the call, also when a replay has to make that call again."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import rhgnn
+from rhgnn._capture.replay import tape
+from support.capturing import at_any_size  # noqa: F401
+from support.devices import standin  # noqa: F401
+from support.replaying import CPU, assert_alike, device, replays, twins  # noqa: F401
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.filterwarnings("ignore")
+NUM_V, NUM_E, COUNT, WIDE, LATE = 2100, 40, 3000, 128, 9
+
+
+class Model(nn.Module):
+    """``first(self, x)`` reads an array of over 1 MiB, which ``edit(array)`` may then change."""
+
+    def __init__(self, first, density, width=WIDE):
+        super().__init__()
+        self.first, self.edit, self.diverges = first, None, False
+        self.linear, self.bias = nn.Linear(WIDE, width), nn.Parameter(torch.randn(NUM_V, 1))
+        self.array = (torch.randn(NUM_V, WIDE) * (torch.rand(NUM_V, WIDE) < density)).numpy()
+        self.row = torch.tensor(3)
+        self.register_buffer("vertex", torch.randint(NUM_V, (COUNT,)))
+        self.register_buffer("edge", torch.arange(COUNT) % NUM_E)
+
+    def forward(self, x):
+        x = self.first(self, x)
+        if self.edit:
+            self.edit(self.array)
+        sums = x.new_zeros(NUM_E, x.shape[1]).index_add_(0, self.edge, x[self.vertex])
+        x = self.bias.new_zeros(NUM_V, x.shape[1]).index_add(0, self.vertex, sums[self.edge])
+        return x * 2 if self.diverges else x.neg()
+
+
+def moved(m, x):
+    return x.to(m.bias.device)
+
+
+def _twice(m, x):
+    first = m.bias * 2 + moved(m, x)
+    if m.edit:
+        m.edit(m.array)
+    return first * moved(m, x + 1)
+
+
+# How the array is read, its share of non-zeros, the projection's width, and whether a steady step
+# on the CPU may pay for a snapshot.
+READS = {
+    "mostly zeros": (lambda m, x: m.linear(moved(m, x)), 0.02, 8, False),
+    "wide": (lambda m, x: m.linear(moved(m, x)), 1, 8, False),
+    "narrow": (lambda m, x: m.linear(moved(m, x)), 1, WIDE, False),
+    "a view": (lambda m, x: moved(m, x[:, :8].exp()) + m.bias, 1, 8, False),
+    "a gather": (lambda m, x: moved(m, x)[m.vertex[:NUM_V]] + m.bias, 1, 8, False),
+    "a constant": (lambda m, x: moved(m, x / (x.abs() + 1).sum().log()) + m.bias, 1, 8, False),
+    "a residual": (lambda m, x: m.bias.cos() + moved(m, x), 1, 8, True),
+    "edited in place": (lambda m, x: m.linear(moved(m, x)).tanh_(), 1, 8, True),
+    "a row": (lambda m, x: moved(m, x[m.row] * 2) + m.bias, 1, 8, True),
+    "twice": (_twice, 1, 8, True),
+}
+
+
+def _rewrite(array):
+    array[:] = array[::-1] + 1
+
+
+def stepper(edits, diverges):
+    def step(m, number):
+        m.edit, m.diverges = _rewrite if edits(number) else None, diverges(number)
+        m.zero_grad()
+        out = m(torch.from_numpy(m.array))
+        after = torch.tensor(m.array)
+        m.array[:] = m.original  # torch's own backward pass reads the array too
+        out.mean().backward()
+        return out, after, m.linear.weight.grad, m.bias.grad
+
+    return step
+
+
+def pair_of(name, device, make=twins):
+    torch.manual_seed(0)
+    model = Model(*READS[name][:3])
+    model.original = model.array.copy()
+    return make(model, device)
+
+
+@pytest.mark.parametrize("name", READS)
+def test_an_edit_in_a_call_that_diverges(device, replays, monkeypatch, name):
+    snapshots, usual = [], tape.Slot.snapshot_of
+    monkeypatch.setattr(tape.Slot, "snapshot_of", lambda *args: snapshots.append(1) or usual(*args))
+    is_late = LATE.__le__
+    assert_alike(pair_of(name, device), stepper(is_late, is_late), LATE + 1, 1e-3)
+    assert replays[-2] is None and replays[-1]
+    assert READS[name][3] or not snapshots
+
+
+@pytest.mark.parametrize("name", ["mostly zeros", "a constant", "a residual"])
+def test_an_edit_in_every_call(device, replays, name):
+    assert_alike(pair_of(name, device), stepper(lambda _: True, LATE.__le__), LATE + 1, 1e-3)
+    assert replays[-2] is None and replays[-1]
+
+
+def test_features_that_are_dropped_by_our_masks(at_any_size, replays, monkeypatch):
+    def both(model, _):
+        pair = twins(model, CPU)[0], twins(model, CPU)[0]
+        return [rhgnn.accelerate(m, replay=m is pair[1]) for m in pair]
+
+    monkeypatch.setitem(READS, "dropout", (lambda m, x: m.linear(F.dropout(x)), 0.02, 8))
+    assert_alike(pair_of("dropout", CPU, both), stepper(LATE.__le__, LATE.__le__), LATE + 1, 1e-3)
+    assert replays[-2] is None and replays[-1]
+
+
+def test_a_counter_that_stops_is_not_taken_for_a_constant(device, replays):
+    """A copy from the end of the recording would equal it, though the tape has its old value."""
+
+    def first(m, x):
+        count = int(torch.from_numpy(m.counter).sum())
+        m.counter += m.counts
+        return m.bias * count
+
+    def step(m, number):
+        m.counts = number <= m.last
+        return [m(m.bias)]
+
+    for last in (2, 3):
+        model = Model(first, 1)
+        model.counter, model.last = np.zeros(1, np.int64), last
+        assert_alike(twins(model, device), step, 6)
+
+
+def test_a_result_that_only_the_diverging_call_uses(device, replays):
+    def first(m, x):
+        spare = x[:, :4].exp()
+        return m.bias + moved(m, spare) if m.diverges else m.bias * 2
+
+    def step(m, number):
+        m.diverges = number == LATE
+        m.array += m.diverges
+        return [m(torch.from_numpy(m.array[:, :8]))]
+
+    assert_alike(twins(Model(first, 1), device), step, LATE + 1, 1e-3)
+    assert replays[-2] is None
+
+
+def test_an_array_that_is_expanded(device, replays):
+    def step(m, number):
+        m.edit, m.diverges = _rewrite if number == LATE else None, number == LATE
+        return [m(torch.from_numpy(m.array)[:1, :4].expand(NUM_V, 4))]
+
+    assert_alike(pair_of("a residual", device), step, LATE + 1, 1e-3)
+    assert replays[-2] is None
+
+
+def test_a_table_that_is_too_large_to_copy_gets_no_tape(at_any_size, replays):
+    table = torch.from_numpy(np.ones((1 << 21, 4), np.float32))
+    pair = twins(Model(lambda m, x: m.bias.cos() * x[:NUM_V], 1), CPU)
+    assert_alike(pair, lambda m, _: [m(table)], 6)
+    assert not replays
