@@ -1,5 +1,6 @@
 """Indices that are lists or NumPy arrays, which become tensors before any other rule sees them."""
 
+import operator
 import struct
 from typing import Any
 
@@ -16,7 +17,6 @@ _SHORTEST = 32
 # Under any mode, torch looks at each id of an array for a tensor, which takes as long as moving so
 # many elements. A method of our own on Tensor would avoid that, but makes every tensor a sequence.
 _ELEMENTS_PER_ID = 192
-_SEQUENCES, _USUAL = (list, np.ndarray), Tensor.__getitem__
 
 
 def _ids(part: Any) -> Any:
@@ -32,22 +32,16 @@ def _ids(part: Any) -> Any:
         return None
 
 
-def _converted(input: Any, key: Any) -> tuple[Any, int]:
-    """The key with tensors for its long sequences, and how many ids those hold."""
-    parts, count = [*key] if type(key) is tuple else [key], 0
-    for place, part in enumerate(parts):
-        if type(part) in _SEQUENCES and (ids := _ids(part)) is not None:
-            parts[place] = torch.tensor(ids, dtype=torch.int64, device=input.device)
-            count += ids.size
-    return key if not count else tuple(parts) if type(key) is tuple else parts[0], count
-
-
 @rule("__getitem__", first=True)
 def _getitem(session: Session, input: Any, key: Any) -> Tensor | None:
     parts = key if type(key) is tuple else (key,)
     session.saved -= _ELEMENTS_PER_ID * sum(p.size for p in parts if type(p) is np.ndarray)
-    key, count = _converted(input, key)
-    if not count:
+    converted = [*parts]
+    for place, part in enumerate(parts):
+        if type(part) in (list, np.ndarray) and (ids := _ids(part)) is not None:
+            converted[place] = torch.tensor(ids, dtype=torch.int64, device=input.device)
+    if all(map(operator.is_, converted, parts)):
         return None
-    result = session.instead(_USUAL, input, key)
+    key = tuple(converted) if type(key) is tuple else converted[0]
+    result = session.instead(Tensor.__getitem__, input, key)
     return real(input)[key] if result is None else result
