@@ -15,14 +15,14 @@ from .._core.epilogue import activated
 from .._core.projection import projected
 from .._core.sparse import Factor
 from .._native import tracing
-from .._native.abi import Demand, LayerSpec, Placement
+from .._native.abi import Placement
 from .._native.graph import Graph
 from .._native.torch_internals import describe_call
 from .._ops.backends import compressed, dropout
 from .._ops.backends.choice import backend_for
 from .._ops.backends.cpu import CPU
 from .._ops.backends.products import suits_go
-from .._ops.layer import Layer, apply_layer, keep_bound
+from .._ops.layer import Layer, keep_bound
 from .._ops.map import gate, propagate
 from .._ops.passes import Grads
 from .._sparse import Incidences, kept, maps
@@ -66,39 +66,26 @@ def layer(
             z = zeros.sparsely_projected(x, weight, inner, token)
         y = zeros.times(dense, z) if dense else propagate(z, code, structure.num_v, structure)
         return activated(y if outer is None else y + outer, relu, rate, seed)
-    whole, forward = bound[0]
-    recalled = None
-    if work is not None:
-        recalled = kept.recall(x, work, graph, forward.use, weight, whole.trains, goes_last)
-    x = x if features else x.contiguous()
-    rest = dropout.seed_value(seed, rate, x), features, recalled, False
-    if not whole.trains:
-        return forward.forward(x, weight, bias, *rest)[0]
     known = x if goes_last else None, token, structure, code, bias_map, rate, dense
     exactly = functools.partial(_backward_by_ops, *known)
-    return apply_layer(x, weight, bias, (whole, forward, structure, rest, exactly))[0]
+    decided = bound[0].placement, dropout.seed_value(seed, rate, x)
+    return bound[0].apply(x, weight, bias, structure, graph, decided, features, work, exactly)
 
 
 def _bind(
     graph: Graph, guard: tuple[Any, ...], x: Tensor, weight: Tensor, bias: Tensor | None
-) -> tuple[Layer, Any] | None:
-    """The layer and its forward pass. No vertex is skipped, as torch reads the NaNs of all."""
+) -> Layer | None:
+    """No vertex is skipped, as torch reads the NaNs of all."""
     code, bias_map, described, relu, rate, goes_last, is_dense = guard
-    rows, (out_width, in_width) = graph.num_v, weight.shape
     takes_x = suits_go(weight.numel()) and x.layout is torch.strided if is_dense else True
     if not (described and takes_x and backend_for(weight) is CPU):
         return None
-    if x.shape[0] != rows or not (weight.numel() and graph.num_active):
+    if x.shape[0] != graph.num_v or not (weight.numel() and graph.num_active):
         return None
-    given = x, weight, bias
-    trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in given)
-    spec = LayerSpec(
-        rows, rows, graph.num_e, graph.incidences, in_width, out_width, Demand.INPUT_GRADIENT,
-        float64=x.dtype == torch.float64, relu=relu, rate=rate,
+    return Layer(
+        graph, None, code, bias_map, (x, weight, bias), relu, rate, active=graph.num_v, varies=True,
+        placement=int(Placement.LAST if goes_last else Placement.FIRST_OF_ALL),
     )  # fmt: skip
-    placement = int(Placement.LAST if goes_last else Placement.FIRST_OF_ALL)
-    whole = Layer(graph, None, spec, code, bias_map, x, bias is not None, trains, placement)
-    return whole, whole.bind(graph, placement, Demand.OUTPUT)
 
 
 def _backward_by_ops(
@@ -106,7 +93,10 @@ def _backward_by_ops(
     rate: float, dense: Factor | None, wanted: tuple[bool, ...], grad: Tensor | None,
     multiplied: Tensor, weight: Tensor, mask: Tensor | None,
 ) -> Grads:  # fmt: skip
-    """The gradients in the program's own order. x is None if it is what was multiplied."""
+    """The gradients in the program's own order, which spreads a NaN as torch does.
+
+    A layer's own ops reorder the sums and skip zeros. x is None if it is what was multiplied.
+    """
     if grad is None:
         return None, None, None
     x, rows = multiplied if x is None else x, structure.num_v

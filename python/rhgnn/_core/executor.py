@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._native.abi import Demand, LayerSpec
 from .._native.torch_internals import describe_call, describe_modules, traced_size
 from .._ops.activate import draw_seed
 from .._ops.backends import choice, compressed
@@ -112,16 +111,11 @@ def _bind(
         return None, False
     if bias is not None:
         check_factor(bias, weight, "the bias", out_width)
-    given, (relu, rate, rest) = (x, weight, bias), step.epilogue.split()
-    trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in given)
-    if_constant = Demand.WEIGHT_GRADIENT if trains else Demand.OUTPUT
-    spec = LayerSpec(
-        graph.num_v, _active(structure) if kernels else graph.num_active, graph.num_e,
-        graph.incidences, in_width, out_width, Demand.INPUT_GRADIENT if varies else if_constant,
-        on_device=bool(kernels), float64=x.dtype == torch.float64, compressible=compressible,
-        relu=relu, rate=rate,
+    relu, rate, rest = step.epilogue.split()
+    layer = Layer(
+        graph, kernels, code, bias_map, (x, weight, bias), relu, rate, varies=varies,
+        active=_active(structure) if kernels else graph.num_active, compressible=compressible,
     )  # fmt: skip
-    layer = Layer(graph, kernels, spec, code, bias_map, x, bias is not None, trains)
     return layer, rest is NO_EPILOGUE
 
 

@@ -48,15 +48,24 @@ class Layer:
     """
 
     def __init__(
-        self, graph: Graph, kernels: Cuda | None, spec: LayerSpec, code: int, bias_map: int,
-        x: Tensor, has_bias: bool, trains: bool, placement: int | None = None,
+        self, graph: Graph, kernels: Cuda | None, code: int, bias_map: int,
+        given: tuple[Tensor, Tensor, Tensor | None], relu: bool, rate: float, *,
+        active: int, varies: bool, compressible: bool = False, placement: int | None = None,
     ) -> None:  # fmt: skip
-        self.kernels, self.spec, self.code, self.bias_map = kernels, spec, code, bias_map
+        x, weight, bias = given
+        trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in given)
+        if_constant = Demand.WEIGHT_GRADIENT if trains else Demand.OUTPUT
+        self.spec = spec = LayerSpec(
+            graph.num_v, active, graph.num_e, graph.incidences, *weight.shape[::-1],
+            Demand.INPUT_GRADIENT if varies else if_constant, on_device=bool(kernels),
+            float64=x.dtype == torch.float64, compressible=compressible, relu=relu, rate=rate,
+        )  # fmt: skip
+        self.kernels, self.code, self.bias_map = kernels, code, bias_map
         self.trains, self.rate, self.passes = trains, spec.rate, dict[Any, Any]()
-        self.has_bias = has_bias
+        self.has_bias = bias is not None
         self.listed = graph.active if not kernels and spec.active < spec.vertices else None
-        self.suits_go = suits_go(spec.in_width * spec.out_width)
-        self.is_constant = spec.demand != Demand.INPUT_GRADIENT and not kernels
+        self.suits_go = suits_go(weight.numel())
+        self.is_constant = not (varies or kernels)
         self.is_dense = is_dense = x.layout == torch.strided
         self.most_entries = placing.most_entries(spec) if kernels and spec.compressible else 0
         # On the CPU this is only the latest choice, which Go checks against each call's zeros.
@@ -92,11 +101,15 @@ class Layer:
 
     def apply(
         self, given: Tensor, weight: Tensor, bias: Tensor | None, structure: Incidences,
-        graph: Graph, retry: tuple[int, int] | None = None,
+        graph: Graph, decided: tuple[int, int] | None = None, features: Any = None,
+        work: kept.WorkByGraph | None = None, exactly: Callable[..., Grads] | None = None,
     ) -> Tensor | None:  # fmt: skip
-        """The output, or None if the product proves to be a dense one that torch makes faster."""
-        (placement, seed), x, recalled = retry or (self.placement, 0), given, None
-        features: Any = None
+        """The output, or None if the product proves to be a dense one that torch makes faster.
+
+        A caller may have ``decided`` the placement and the seed, and have compressed ``features``
+        or compared x already. ``work`` is then what is kept of it.
+        """
+        (placement, seed), x, recalled = decided or (self.placement, 0), given, None
         if self.kernels:
             most = self.most_entries
             if not self.is_dense or (most and entries.is_worth_reading(x, weight, most)):
@@ -116,17 +129,17 @@ class Layer:
             x = x.contiguous()
         if (forward := self.passes.get(placement)) is None:
             forward = self.passes[placement] = self.bind(graph, placement, Demand.OUTPUT)
-        if self.rate and not (retry or self.kernels):
+        if self.rate and not (decided or self.kernels):
             seed = int(torch.randint(seeds.LIMIT, (), device="cpu"))
-        if self.is_constant:
-            work = None if features is None else features.work
+        if self.is_constant or work is not None:
+            work = work if features is None else features.work
             recalled = kept.recall(
                 given, work, graph, forward.use, weight, self.trains, forward.maps_input
             )
-        rest = seed, features, recalled, not retry
+        rest = seed, features, recalled, not decided
         try:
             if self.trains:
-                return apply_layer(x, weight, bias, (self, forward, structure, rest, None))[0]
+                return _apply(x, weight, bias, (self, forward, structure, rest, exactly))[0]
             if not is_profiled():
                 return forward.forward(x, weight, bias, *rest)[0]
             with record_function(RhgnnLayer.__name__):
@@ -241,4 +254,4 @@ class RhgnnLayer(torch.autograd.Function):
         return x_grad, w_grad, bias_grad if wanted[2] else None, None
 
 
-apply_layer = direct_apply(RhgnnLayer)
+_apply = direct_apply(RhgnnLayer)
