@@ -9,14 +9,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import cuda
+from torch import Tensor, cuda
 
 from . import streams, torch_internals
+from .agreement import agree
 
 _WAIT_WARNING = "called a synchronizing CUDA operation"
 _MODE_WARNING = "Synchronization debug mode"
 _WORKSPACE = 32 << 20  # of cuBLAS
 _failed: list[Any] = []
+
+
+class UnsuitableError(RuntimeError):
+    """The eager pass has shown that no graph should be made of it."""
 
 
 def is_available(device: torch.device) -> bool:
@@ -31,19 +36,33 @@ def generator(device: torch.device) -> torch.Generator:
     return cuda.default_generators[device.index or 0]
 
 
-def has_room(device: torch.device, nbytes: int) -> bool:
-    """A graph neither uses torch's cached memory nor gives its own back, so it gets a quarter."""
-    return 4 * (nbytes + _WORKSPACE) <= cuda.mem_get_info(device)[0]
+def state_of(generator: torch.Generator) -> Any:
+    """A GPU's generator is a seed and an offset, which the host holds."""
+    if generator is torch.default_generator:
+        return generator.get_state()
+    return generator.initial_seed(), generator.get_offset()
+
+
+def restore(generator: torch.Generator, state: Any) -> None:
+    if generator is torch.default_generator:
+        generator.set_state(state)
+        return
+    if generator.initial_seed() != state[0]:
+        generator.manual_seed(state[0])
+    generator.set_offset(state[1])
 
 
 def make_room(device: torch.device, nbytes: int) -> bool:
-    """The memory of graphs that have gone stays in torch's cache until that is emptied."""
-    if not has_room(device, nbytes):
+    """A graph neither uses torch's cached memory nor gives its own back, so it gets a quarter.
+
+    The memory of graphs that have gone stays in that cache until it is emptied.
+    """
+    if (needed := 4 * (nbytes + _WORKSPACE)) > cuda.mem_get_info(device)[0]:
         cuda.empty_cache()
-    return has_room(device, nbytes)
+    return needed <= cuda.mem_get_info(device)[0]
 
 
-def bytes_allocated(device: torch.device) -> int:
+def _bytes_allocated(device: torch.device) -> int:
     """The sum of all allocations so far, whether or not they have been freed."""
     return cuda.memory_stats(device).get("allocated_bytes.all.allocated", 0)
 
@@ -133,6 +152,55 @@ def capture(
         if collects:
             gc.enable()
     return graph, result
+
+
+def capture_checked(
+    device: torch.device, pool: Any, work: Callable[[bool], list[Tensor]], edited: list[Tensor],
+    spare: int = 0, queued: tuple[str, ...] = (), lane: Lane | None = None,
+) -> tuple[Any, list[Tensor]]:  # fmt: skip
+    """``capture``, which raises RuntimeError unless a replay gives what an eager pass does.
+
+    ``work`` is told whether it is being captured. What it draws on the device, and what it does to
+    ``edited``, is undone. It must leave room for ``spare`` bytes, and may wait only in the
+    ``queued`` folders, whose code does not wait inside a graph.
+    """
+    draws, on_host = generator(device), torch.get_rng_state()
+    start, before = state_of(draws), torch_internals.copies(edited)
+
+    def undo() -> None:
+        for tensor, copy in zip(edited, before, strict=True):
+            tensor.copy_(copy)
+        restore(draws, start)
+
+    try:
+        used = _bytes_allocated(device)
+        with on_side_stream(device, lane), watching_for_waits() as waits:
+            results = work(False)
+        used, end = _bytes_allocated(device) - used, state_of(draws)
+        expected = torch_internals.copies([*map(Tensor.detach, results), *edited])
+        del results
+        if not all(file.startswith(queued) for file in waits):
+            raise UnsuitableError("one of its calls waits for the device")
+        if not on_host.equal(torch.get_rng_state()):
+            raise UnsuitableError("it draws on the CPU")
+        if not make_room(device, used + spare):
+            raise UnsuitableError("the device is short of memory")
+        undo()
+        graph, results = capture(device, pool, lambda: work(True), lane)
+        undo()
+        if lane:
+            lane.replay(graph, start[0])
+        else:
+            graph.replay()
+        found = [*map(Tensor.detach, results), *edited]
+        # Equal bits are the rule, and take only one wait to see.
+        bits = [(ours == theirs).all() for ours, theirs in zip(found, expected, strict=True)]
+        is_same = not bits or torch.stack(bits).all() or agree(found, expected)
+        if not is_same or state_of(draws) != end:
+            raise RuntimeError("its first replay differed from the eager pass")
+    finally:
+        undo()
+    return graph, results
 
 
 def _begin(graph: Any, pool: Any) -> None:

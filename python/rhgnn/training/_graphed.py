@@ -2,14 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rhgnn import _ops
-from rhgnn._capture.replay.agreement import agree
 from rhgnn._native import cuda_graphs, torch_internals
 from rhgnn._ops.backends.choice import kernels_for
 from rhgnn.training._errors import warn
@@ -119,47 +118,27 @@ class GraphedLearner(VertexLearner):
         self._weights = self._model.state_dict()
         moments = (tensor for each in self._optimizer.state.values() for tensor in each.values())
         state = [*self._weights.values(), *moments]
-        before = torch_internals.copies(state)
+        (group,) = self._optimizer.param_groups
 
-        def undo() -> None:
-            for tensor, copy in zip(state, before, strict=True):
-                tensor.copy_(copy)
+        def epoch(is_captured: bool) -> list[Tensor]:
+            group["capturable"] = is_captured  # A fused step always is, but torch asks.
+            return self._epoch()
 
+        # The next run's features must fit too.
+        spare = sum(array.nbytes for array in torch_internals.arrays(self._features))
+        # Our ops wait to compare features, which inside a graph they leave to the device.
+        device, queued = self._features.device, tuple(_ops.__path__)
         try:
             with torch.random.fork_rng([]), self._lane.capturing():
-                self._capture(state, undo)
+                self._graph, self._results = cuda_graphs.capture_checked(
+                    device, cuda_graphs.new_pool(), epoch, state, spare, queued, self._lane
+                )
+        except cuda_graphs.UnsuitableError:
+            pass  # The model's calls are replayed instead, where they can be.
         except RuntimeError as error:
             cause = str(error).strip().partition("\n")[0]
             warn(f"training goes on without a CUDA graph of its epoch: {cause}")
         finally:
-            undo()
+            group["capturable"] = False
         self.is_replayed = self._graph is not None
         self._due = self._due if self.is_replayed else 0
-
-    def _capture(self, state: list[Tensor], undo: Callable[[], None]) -> None:
-        device, lane, drawn = self._features.device, self._lane, torch.get_rng_state()
-        used = cuda_graphs.bytes_allocated(device)
-        with cuda_graphs.watching_for_waits() as waits:
-            expected = torch_internals.copies([*self._epoch(), *state])
-        used = cuda_graphs.bytes_allocated(device) - used
-        # Our ops wait to compare features, which inside a graph they leave to the device.
-        is_queued = all(file.startswith(_ops.__path__[0]) for file in waits)
-        if not (is_queued and drawn.equal(torch.get_rng_state())):
-            return
-        # The next run's features must fit too.
-        used += sum(array.nbytes for array in torch_internals.arrays(self._features))
-        if not cuda_graphs.make_room(device, used):
-            return
-        (group,) = self._optimizer.param_groups
-        group["capturable"] = True  # A fused step always is, but torch asks.
-        try:
-            graph, results = cuda_graphs.capture(device, cuda_graphs.new_pool(), self._epoch, lane)
-        finally:
-            group["capturable"] = False
-        undo()
-        lane.replay(graph, 0)
-        # Equal bits are the rule, and take only one wait to see.
-        ours, theirs = (torch.cat([t.flatten() for t in ts]) for ts in (results + state, expected))
-        if not (ours.equal(theirs) or agree(results + state, expected)):
-            raise RuntimeError("its first replay differed from the eager epoch")
-        self._graph, self._results = graph, results

@@ -12,7 +12,8 @@ from torch import nn
 
 import rhgnn
 from rhgnn._capture import session
-from rhgnn._capture.replay import graphs, player
+from rhgnn._capture.replay import player
+from rhgnn._native import cuda_graphs
 from support.capturing import at_any_size
 from support.devices import ON_GPU, capturing, place, replaying, standin
 from support.replaying import assert_alike, device, on_host, replays, twins
@@ -253,12 +254,12 @@ def test_short_memory_only_ends_the_replay(place, replaying):
 
 
 def test_a_capture_that_fails_goes_on_without_a_graph(place, replaying, monkeypatch):
-    def capture(self, work, inputs, usual=graphs.Graphs._capture):
+    def capture(device, pool, work, *lane, usual=cuda_graphs.capture):
         tried.append(True)
-        usual(self, lambda given: [inputs[0].sum().item(), *work(given)], inputs)
+        usual(device, pool, lambda: [torch.ones(2, device=device).sum().item(), *work()], *lane)
 
     tried = []
-    monkeypatch.setattr(graphs.Graphs, "_capture", capture)
+    monkeypatch.setattr(cuda_graphs, "capture", capture)
     pair = twins(Net(BODIES["batch norm"]), place.device)
     assert_alike(pair, training(features(place.device)), 10)
     assert tried and (ON_GPU or not replaying.open_pools)

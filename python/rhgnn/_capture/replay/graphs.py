@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from ..._native import cuda_graphs, torch_internals
+from ..._native.agreement import agree
 from ..anchors import Gradients, Subgraph
 from ..lazy import real
-from . import state
-from .agreement import agree
 
 Work = Callable[[list[Tensor]], list[Tensor]]
 Pattern = tuple[bool, ...]  # which results have a gradient
@@ -77,46 +76,8 @@ class Graphs:
         self.backwards: dict[Pattern, _Backward] = {}
         self.is_given_away, self._read = False, set[int]()
         self._user: Callable[[], Any] = lambda: None  # the pass whose activations it holds
-        generator = cuda_graphs.generator(device)
-        start, before = state.state_of(generator), [held[i].clone() for i in edited]
-
-        def leaves() -> list[Tensor]:
-            return [
-                t.data.requires_grad_(g.requires_grad) for t, g in zip(held, given, strict=True)
-            ]
-
-        def outcome(results: list[Tensor]) -> tuple[Any, list[Tensor]]:
-            """What a pass has given and done. It is then undone."""
-            found = [tensor.detach().clone() for tensor in (*results, *(held[i] for i in edited))]
-            for place, copy in zip(edited, before, strict=True):
-                held[place].copy_(copy)
-            end = state.state_of(generator)
-            state.restore(generator, start)
-            return end, found
-
-        self._copy_in(given)
-        try:
-            with cuda_graphs.on_side_stream(device), cuda_graphs.watching_for_waits() as waits:
-                results = work(inputs := leaves())
-            # A replay counts no edit, so those that torch has counted are counted for it.
-            self.counted = [i for i in edited if torch_internals.edit_count(inputs[i])]
-            strides, (end, expected) = [*map(Tensor.stride, results)], outcome(results)
-            del results
-            if waits:
-                raise RuntimeError("one of its calls waits for the device")
-            self._capture(work, leaves())
-            outcome([])
-            self.graph.replay()
-            replayed = outcome(self.outputs)
-        finally:
-            outcome([])
-        if strides != [copy.stride() for copy in torch_internals.copies(self.values)]:
-            raise RuntimeError("a result has gaps between its elements")
-        if replayed[0] != end or not agree(replayed[1], expected):
-            raise RuntimeError("its first replay differed from the eager pass")
-
-    def _capture(self, work: Work, inputs: list[Tensor]) -> None:
-        places = {torch_internals.storages(inputs[i])[-1]: i for i in self.addresses}
+        inputs: list[Tensor] = []
+        places = {torch_internals.storages(held[i])[-1]: i for i in self.addresses}
         read = self._read
 
         def pack(tensor: Tensor) -> tuple[Tensor, int | None]:
@@ -127,10 +88,19 @@ class Graphs:
             read.update(() if packed[1] is None else packed[1:])  # type: ignore[arg-type]
             return packed[0]
 
-        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
-            self.graph, self.outputs = cuda_graphs.capture(
-                self.device, self.pool, lambda: work(inputs)
-            )
+        def run(is_captured: bool) -> list[Tensor]:
+            inputs[:] = [t.data.requires_grad_(given[i].requires_grad) for i, t in enumerate(held)]
+            if not is_captured:
+                return work(inputs)
+            with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+                return work(inputs)
+
+        self._copy_in(given)
+        self.graph, self.outputs = cuda_graphs.capture_checked(
+            device, self.pool, run, [held[i] for i in edited]
+        )
+        # A replay counts no edit, so those that torch has counted are counted for it.
+        self.counted = [i for i in edited if torch_internals.edit_count(inputs[i])]
         # Autograd visits each input of a node, so one that no gradient reaches must not be any.
         numbers = {id(tensor): i for i, tensor in enumerate(inputs)}
         reached = [
@@ -141,6 +111,9 @@ class Graphs:
         self.leaves = [inputs[i] for i in self.tracked]
         self.values = [*map(Tensor.detach, self.outputs)]
         self.differentiable = tuple(output.requires_grad for output in self.outputs)
+        copies = torch_internals.copies(self.values)
+        if [*map(Tensor.stride, self.values)] != [*map(Tensor.stride, copies)]:
+            raise RuntimeError("a result has gaps between its elements")
 
     def moved(self, given: list[Tensor]) -> set[int]:
         return {i for i, address in self.addresses.items() if _address(given[i]) != address}
@@ -187,11 +160,11 @@ class Graphs:
         backward.is_tried = True
         grads = [torch.zeros_like(v) for v, has in zip(self.values, pattern, strict=True) if has]
         generator = cuda_graphs.generator(self.device)
-        start = state.state_of(generator)
+        start = cuda_graphs.state_of(generator)
         try:
             with cuda_graphs.on_side_stream(self.device), cuda_graphs.watching_for_waits() as waits:
                 self._eager_gradients(pattern, grads)
-            if not waits and state.state_of(generator) == start:
+            if not waits and cuda_graphs.state_of(generator) == start:
                 backward.graph, backward.results = cuda_graphs.capture(
                     self.device, self.pool, lambda: self._eager_gradients(pattern, grads)
                 )
@@ -199,7 +172,7 @@ class Graphs:
         except RuntimeError:
             pass  # this pass stays eager
         finally:
-            state.restore(generator, start)
+            cuda_graphs.restore(generator, start)
 
     def gradients(self, pattern: Pattern, grads: list[Tensor]) -> tuple[Gradients, set[int]]:
         """The inputs' gradients, which are the caller's, and the inputs that were read for them."""

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._native import torch_internals
+from ..._native import cuda_graphs, torch_internals
+from ..._native.agreement import agree
 from ..._sparse import cache
 from .. import profile
 from ..calls import leaves, mapped
@@ -21,7 +22,6 @@ from ..lazy import Lazy, fill
 from ..rules import DESCRIBING
 from ..session import Habits
 from . import state
-from .agreement import agree
 from .bound import DivergedError
 from .shared import is_volatile
 from .tape import Entry, Group, Numbers, Results, Slot, Tape
@@ -205,7 +205,7 @@ class Player(Taped):
             if slot.copies is not None or is_volatile(self, tensor):
                 self._undo.append((position, tensor, slot.copies or slot.snapshot_of(tensor)))
         for generator in moment.generators:
-            self._undo.append((position, generator, state.state_of(generator)))
+            self._undo.append((position, generator, cuda_graphs.state_of(generator)))
         for number in () if is_final else moment.edited:
             tensor = self._table[number].data
             self._undo.append((EDITED, tensor, tensor.clone()))

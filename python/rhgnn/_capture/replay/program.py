@@ -30,7 +30,7 @@ class Deferred:
         self.advance, self.frees = 0, list[int]()
 
     def skip(self, before: int, advance: int, table: Table, _: state.Modes) -> None:
-        seed, offset = state.state_of(self.generator)
+        seed, offset = cuda_graphs.state_of(self.generator)
         if not before:
             table[self.number] = seed, offset
         elif table[self.number] != (seed, offset - before):
@@ -38,14 +38,14 @@ class Deferred:
         self.generator.set_offset(offset + advance)
 
     def __call__(self, table: Table, modes: state.Modes) -> None:
-        if now := self.advance and state.state_of(self.generator):
-            state.restore(self.generator, table[self.number])
+        if now := self.advance and cuda_graphs.state_of(self.generator):
+            cuda_graphs.restore(self.generator, table[self.number])
         try:
             for part in self.parts:
                 part(table, modes)
         finally:
             if now:
-                state.restore(self.generator, now)
+                cuda_graphs.restore(self.generator, now)
         for number in self.frees:
             table[number] = None
 

@@ -79,7 +79,6 @@ class Segment:
         self.moving -= self.fixed
         self.launches = sum(not is_view(step) for step in steps)
         self.nbytes = 2 * sum(v.nbytes for s in steps if not is_view(s) for v in s.made)
-        self.trains = any(value.history[0] for value in outputs)
         self.graphs: list[Graphs] = []
         self.captures = 0
         self.problem: str | None = None
@@ -125,7 +124,7 @@ class Segment:
         self.captures += 1
         if self.captures > _MOST_CAPTURES:
             self.problem = "its graphs have had to be captured too often"
-        elif not cuda_graphs.has_room(self.device, self.nbytes):
+        elif not cuda_graphs.make_room(self.device, self.nbytes):
             self.problem = None if self.graphs else "the device is short of memory"
         else:
             try:

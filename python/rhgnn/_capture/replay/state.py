@@ -58,19 +58,3 @@ def under(wanted: Modes) -> contextlib.ExitStack:
         if dtype or torch.is_autocast_enabled(device):
             stack.enter_context(torch.autocast(device, dtype, dtype is not None, False))
     return stack
-
-
-def state_of(generator: torch.Generator) -> Any:
-    """A GPU's generator is a seed and an offset, which the host holds."""
-    if generator is torch.default_generator:
-        return generator.get_state()
-    return generator.initial_seed(), generator.get_offset()
-
-
-def restore(generator: torch.Generator, state: Any) -> None:
-    if generator is torch.default_generator:
-        generator.set_state(state)
-        return
-    if generator.initial_seed() != state[0]:
-        generator.manual_seed(state[0])
-    generator.set_offset(state[1])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._native import torch_internals
+from ..._native import cuda_graphs, torch_internals
 from ..calls import mapped
 from ..lazy import real
 from ..session import Session
@@ -92,7 +92,7 @@ def _slots(answer: Any) -> Any:
 
 
 def _state_of(owner: Any) -> Any:
-    return owner.copy() if isinstance(owner, dict) else state.state_of(owner)
+    return owner.copy() if isinstance(owner, dict) else cuda_graphs.state_of(owner)
 
 
 def _restore(owner: Any, old: Any) -> None:
@@ -101,4 +101,4 @@ def _restore(owner: Any, old: Any) -> None:
             del owner[name]
         owner.update(old)
     else:
-        state.restore(owner, old)
+        cuda_graphs.restore(owner, old)

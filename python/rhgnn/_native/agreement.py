@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..._native.torch_internals import arrays
+from .torch_internals import arrays
 
 
 def agree(found: Sequence[Tensor | None], expected: Sequence[Tensor | None]) -> bool:
