@@ -607,11 +607,6 @@ def has_submodules(module: nn.Module) -> bool:
     return bool(module._modules)
 
 
-def parameter_slots(module: nn.Module) -> dict[str, Any]:
-    """The module's own parameters by name. Unlike an attribute, a slot takes any tensor."""
-    return module._parameters
-
-
 def share_state(module: nn.Module, original: nn.Module) -> None:
     """Makes a module's submodules, parameters and buffers the very ones of another."""
     shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set", "training")

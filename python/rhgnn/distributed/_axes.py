@@ -38,7 +38,7 @@ class LinearMap(torch.autograd.Function):
 
 
 class Axis:
-    """The ranks that differ from this one in one coordinate. Each must make every call."""
+    """The ranks that share some of this one's coordinates. Each must make every call."""
 
     def __init__(self, group: Any, device: torch.device) -> None:
         self.group, self.device = group, device
@@ -96,23 +96,22 @@ class Axes:
 
     def __init__(self, grid: Grid, device: torch.device, timeout: float) -> None:
         ranks = torch.arange(dist.get_world_size(), device="cpu").view(grid)
+        teams = ranks.movedim(0, 2), ranks.movedim(1, 2), ranks, ranks.movedim(1, 0).flatten(1)
         # init_device_mesh would give these groups torch's own time-out of half an hour.
         with connecting():
             groups: list[Any] = [
                 dist.new_subgroups_by_enumeration(
-                    ranks.movedim(d, -1).reshape(-1, size).tolist(), timedelta(seconds=timeout)
+                    each.flatten(0, -2).tolist(), timedelta(seconds=timeout)
                 )[0]
-                for d, size in enumerate(grid)
+                for each in teams[: 3 + (grid.p > 1)]
             ]
         self.grid, self.device = grid, device
         self.mesh = DeviceMesh.from_group(
-            groups, device.type, ranks, mesh_dim_names=("vertices", "columns", "hyperedges")
+            groups[:3], device.type, ranks, mesh_dim_names=("vertices", "columns", "hyperedges")
         )
-        self.r, self.c, self.p = (Axis(group, device) for group in groups)
+        self.r, self.c, self.p, *both = (Axis(group, device) for group in groups)
+        # The ranks that hold the same columns, and so all rows between them.
+        self.rows = both[0] if both else self.r
         self.world = Axis(dist.group.WORLD, device)
         # NCCL needs all of a group's ranks in its first call, which a shift may not have.
         self.c.total(np.zeros(1))
-
-    def sum_over_rows(self, x: Tensor) -> Tensor:
-        """Adds up over the ranks that hold the same columns. It is its own transpose."""
-        return self.r.sum_(self.p.summed(x))

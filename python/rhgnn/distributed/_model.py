@@ -1,20 +1,24 @@
 """A model that runs on one rank's part of a hypergraph."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._core.epilogue import Epilogue, activated, rate_of
 from .._core.step import Step, steps_of
 from .._native.library import library
+from .._ops.activate import draw_seed
 from ._aggregation import Aggregation
 from ._arrangement import Arrangement
 from ._axes import Axes
 from ._columns import project, whole_rows
-from ._epilogue import apply_epilogue
 from ._features import Features
 from ._grid import share
 from ._layout import Layout
-from ._parameters import as_blocks, distribute
+from ._parameters import borrow, distribute
 from ._rows import Rows
 from ._shard import Shard
 from ._whole import mark_whole, refuse_shares, sum_shares
@@ -52,10 +56,10 @@ class ShardedModel(nn.Module):
             for code in codes
         }
         ids = arranged.vertices[self._shard.home]
-        self._home = torch.tensor(ids, dtype=torch.int64, device=axes.device)
+        self._home = Layout(axes.rows, arranged.num_v, ids.astype(np.int64))
         self._results = share(len(ids), axes.c.size, axes.c.index)
-        self.vertices = self._home[self._results].clone()
-        self._rows = Layout(axes.world, arranged.num_v, self._home[self._results])
+        self._rows = Layout(axes.world, arranged.num_v, self._home.ids[self._results])
+        self.vertices = self._rows.ids.clone()
         if steps:
             distribute(model, axes)
 
@@ -85,7 +89,7 @@ class ShardedModel(nn.Module):
                 )
             columns = self._columns(matrix.width)
             if learns and features is not None:
-                block = self.replicated(features)[:, columns][self._home.to(features.device)]
+                block = self.replicated(features)[:, columns][self._home.ids.to(features.device)]
             else:
                 block = matrix.block(rows, columns)
         return block.to(self._axes.device, self._dtype())
@@ -119,17 +123,19 @@ class ShardedModel(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """The model's result for ``vertices``, from what ``local_features`` returned."""
         columns = self._columns(self._widths[0])
-        shape, dtype = (len(self._home), columns.stop - columns.start), self._dtype()
+        shape, dtype = (len(self._home.ids), columns.stop - columns.start), self._dtype()
         if x.shape != shape or x.dtype != dtype:
             raise ValueError(
                 f"expected this rank's {dtype} block of shape {shape}, from local_features, "
                 f"but got a {x.dtype} tensor of shape {tuple(x.shape)}"
             )
-        with as_blocks(self.module, self._axes), torch.autocast(x.device.type, enabled=False):
-            for step, width in zip(steps_of(self.module), self._widths[:-1], strict=True):
-                first = self._columns(len(step.projection.weight)).start
-                x, num_v = self._convolve(x, step, width), self._arranged.num_v
-                x = apply_epilogue(x, step.epilogue, self._axes, num_v, self._home, first)
+        with torch.autocast(x.device.type, enabled=False):
+            steps = steps_of(self.module)
+            terms = [(*step.projection, step.self_term, step.bias) for step in steps]
+            blocks = borrow(itertools.chain(*terms), self._axes)
+            for step, own, width in zip(steps, terms, self._widths[:-1], strict=True):
+                x = self._convolve(x, step.code, width, *(blocks.get(t, t) for t in own))
+                x = self._finish(x, step.epilogue, self._columns(len(own[0])).start)
         return whole_rows(self._axes.c, x, self._widths[-1])
 
     def mean(self, values: Tensor) -> Tensor:
@@ -138,13 +144,9 @@ class ShardedModel(nn.Module):
         Its ``backward``, called on every rank, gives the gradients of that mean.
         """
         values = values.local if isinstance(values, Rows) else values
-        own = values.sum(dtype=torch.float64)
-        refuse_shares(own, self._axes.world)
-        total, count = self._axes.world.sum_(
-            torch.stack([own.detach(), own.new_tensor(values.numel())])
-        )
-        # The value is everyone's, and the gradient is this rank's share.
-        mean = mark_whole((total + (own - own.detach()).nan_to_num(0.0)) / count, "net.mean")
+        refuse_shares(own := values.sum(dtype=torch.float64), self._axes.world)
+        total, count = self._rows.summed(torch.stack([own, own.new_tensor(values.numel())]))
+        mean = mark_whole(total / count, "net.mean")
         return mean.to(values.dtype) if values.is_floating_point() else mean
 
     def gather(self, rows: Tensor) -> Tensor:
@@ -165,9 +167,8 @@ class ShardedModel(nn.Module):
     def _columns(self, width: int) -> slice:
         return share(width, self._axes.c.size, self._axes.c.index)
 
-    def _convolve(self, x: Tensor, step: Step, width: int) -> Tensor:
-        aggregation, own = self._aggregations[step.code], step.self_term
-        weight, bias = step.projection
+    def _convolve(self, x: Tensor, code: int, width: int, *terms: Any) -> Tensor:
+        aggregation, (weight, bias, own, last_bias) = self._aggregations[code], terms
 
         def spread(z: Tensor) -> Tensor:
             y = aggregation(z)
@@ -184,4 +185,15 @@ class ShardedModel(nn.Module):
         else:
             x = project(self._axes.c, x, weight)
             x = spread(x if bias is None else x.add_(bias))
-        return x if step.bias is None else x.add_(step.bias)
+        return x if last_bias is None else x.add_(last_bias)
+
+    def _finish(self, x: Tensor, epilogue: Epilogue, first_column: int) -> Tensor:
+        act, norm, dropout = epilogue
+        relu, rate = isinstance(act, nn.ReLU) and norm is None, rate_of(dropout)
+        x = x if relu or act is None else act(x)
+        if norm is not None:
+            own = {k: t.to_local() for k, t in norm.state_dict(keep_vars=True).items() if t.dim()}
+            x = torch.func.functional_call(norm, own, Rows(x, self._home)).local
+        # Even a rank with nothing to drop draws a seed, to keep its generator in step.
+        seed = draw_seed(rate)
+        return activated(x, relu, rate, seed, self._home.ids, first_column) if x.numel() else x

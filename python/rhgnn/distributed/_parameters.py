@@ -4,26 +4,23 @@ A weight's input columns are split over c and its output rows over p. A rank bor
 for a step, which is far less to send than the activations that they multiply.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._native.torch_internals import parameter_slots
-from ._axes import Axes
+from ._axes import Axes, Axis
 from ._grid import shares
 from ._layout import Layout
 from ._rows import Rows, part
-from ._whole import REPLICAS
+from ._whole import REPLICAS, sum_shares
 
 # How each kind of tensor is placed along the mesh's axes. _NARROW is a matrix with whole rows.
 _MATRIX: dict[str, Any] = {"columns": Shard(1), "hyperedges": Shard(0)}
@@ -119,79 +116,29 @@ def shard_like(like: Any, given: Any) -> Any:
     return like.like(part(given, like.rows, like.axis).to(like.device))
 
 
-@contextlib.contextmanager
-def as_blocks(model: nn.Module, axes: Axes) -> Iterator[None]:
-    """Inside the block, each parameter is a plain tensor: its part for this rank's columns."""
-    places: list[tuple[Any, str, Any]] = [
-        (parameter_slots(module), name, parameter)
-        for module in model.modules()
-        for name, parameter in module.named_parameters(recurse=False)
-    ]
-    for _, name, parameter in places:
-        if not isinstance(parameter, DTensor):
-            raise TypeError(f"the parameter {name!r} was put in the model after parallelize")
-    sharded = [parameter for _, _, parameter in places]
-    kinds = [_kind(name, parameter, axes) for _, name, parameter in places]
-    blocks = _Borrow.apply(axes, kinds, *sharded)
-    try:
-        for (parameters, name, _), block in zip(places, blocks, strict=True):
-            parameters[name] = block
-        yield
-    finally:
-        for parameters, name, parameter in places:
-            parameters[name] = parameter
+def borrow(tensors: Iterable[Any], axes: Axes) -> dict[Any, Tensor]:
+    """A plain block of each tensor, which has all its rows for this rank's columns.
 
-
-class _Borrow(torch.autograd.Function):
-    """All parameters travel in one message, and so do their gradients.
-
-    It takes DTensors because, up to torch 2.11 at least, the backward pass of ``to_local`` gives an
-    unused parameter a gradient of zeros, on which weight decay and momentum would act.
+    Those that the same ranks share travel in one message, and so do their gradients.
     """
-
-    @staticmethod
-    def forward(ctx: Any, axes: Axes, kinds: list[Any], *sharded: DTensor) -> tuple[Tensor, ...]:
-        own = [tensor.to_local() for tensor in sharded]
-        p, blocks = axes.p, [tensor.view_as(tensor) for tensor in own]
-        ctx.axes, ctx.kinds, ctx.sharded = axes, kinds, sharded
-        ctx.set_materialize_grads(False)
-        matrices = [i for i, kind in enumerate(kinds) if kind is _MATRIX]
-        if p.size > 1 and matrices:
-            # The elements that each rank has of each matrix.
-            sizes = torch.tensor(
-                [[n * own[i].shape[1] for n in shares(len(sharded[i]), p.size)] for i in matrices]
-            ).T
-            flat = torch.cat([own[i].reshape(-1) for i in matrices])
-            pieces = p.swap(flat.repeat(p.size), [len(flat)] * p.size, sizes.sum(1).tolist())
-            split = pieces.split(sizes.flatten().tolist())
-            for m, i in enumerate(matrices):
-                rows = torch.cat(split[m :: len(matrices)])
-                blocks[i] = rows.view(len(sharded[i]), own[i].shape[1])
-        frozen = (b for b, tensor in zip(blocks, sharded, strict=True) if not tensor.requires_grad)
-        ctx.mark_non_differentiable(*frozen)
-        return tuple(blocks)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        axes, p = ctx.axes, ctx.axes.p
-        # Each gradient, as what goes to each rank of the p axis.
-        pieces = {
-            i: grad.split(shares(len(grad), p.size)) if kind is _MATRIX else (grad,) * p.size
-            for i, (grad, kind) in enumerate(zip(grads, ctx.kinds, strict=True))
-            if grad is not None
-        }
-        flat = torch.cat([parts[k].reshape(-1) for k in range(p.size) for parts in pieces.values()])
-        if p.size > 1:
-            sent = [sum(parts[k].numel() for parts in pieces.values()) for k in range(p.size)]
-            size = sent[p.index]
-            flat = p.swap(flat, sent, [size] * p.size).view(p.size, size).sum(0)
-        sums = axes.r.sum_(flat).split([parts[p.index].numel() for parts in pieces.values()])
-        own: list[Tensor | None] = [None] * len(grads)
-        for (i, parts), total in zip(pieces.items(), sums, strict=True):
-            total, like = total.view(parts[p.index].shape), ctx.sharded[i]
-            total = axes.c.sum_(total) if ctx.kinds[i] is _SCALAR else total
-            own[i] = DTensor.from_local(
-                total, like.device_mesh, like.placements, shape=like.shape, stride=like.stride()
-            )
-        return None, None, *own
+    groups: dict[Axis, list[DTensor]] = {}
+    for x in dict.fromkeys(x for x in tensors if isinstance(x, Tensor)):
+        if not isinstance(x, DTensor):
+            raise TypeError("a parameter was put in the model after parallelize")
+        places = dict(zip(x.device_mesh.mesh_dim_names or (), x.placements, strict=True))
+        sharers = axes.world if places.get("columns") == Replicate() else axes.rows
+        groups.setdefault(axes.r if places.get("hyperedges") == Shard(0) else sharers, []).append(x)
+    blocks = {}
+    for sharers, group in groups.items():
+        own, p = [x.to_local() for x in group], axes.p
+        flat = sum_shares(torch.cat([t.flatten() for t in own]), sharers)
+        shapes, sizes = [t.shape for t in own], [[t.numel() for t in own]]
+        if sharers is axes.r and p.size > 1:
+            shapes = [(len(x), t.shape[1]) for x, t in zip(group, own, strict=True)]
+            sizes = [[shares(n, p.size)[k] * width for n, width in shapes] for k in range(p.size)]
+            flat = p.swap(flat.repeat(p.size), [len(flat)] * p.size, list(map(sum, sizes)))
+        pieces = flat.split([size for of_rank in sizes for size in of_rank])
+        for i, (x, shape) in enumerate(zip(group, shapes, strict=True)):
+            block = torch.cat(pieces[i :: len(group)]).view(shape)
+            blocks[x] = block if x.requires_grad else block.detach()
+    return blocks

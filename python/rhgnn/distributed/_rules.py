@@ -10,7 +10,6 @@ from .._core.epilogue import activated
 from .._native.torch_internals import leaves, map_leaves, pointwise_names
 from .._ops.activate import draw_seed
 from ._columns import product
-from ._epilogue import batch_norm
 from ._rows import Rows, part, require, rule
 
 # Torch draws a mask in one piece. No rank is asked to hold one of more elements than this.
@@ -165,15 +164,32 @@ def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Te
     return y if bias is None else y.add_(bias)
 
 
-@rule("layer_norm rms_norm group_norm prelu batch_norm")
+@rule("layer_norm rms_norm group_norm prelu")
 def _by_sample(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     spanned = len(args[0]) if isinstance(args[0], list | tuple) else 0
     require(isinstance(x, Rows) and not x.axis and spanned < x.dim())
-    if func.__name__ == "batch_norm":
-        require(x.dim() == 2, "they are not a matrix")
-        return batch_norm(x, lambda x: x.sum(0), len(x), *args, **kwargs)
     args, kwargs = map_leaves(Tensor, lambda t: part(t, x.rows, None), (args, kwargs))
     return x.like(func(x.local, *args, **kwargs))
+
+
+@rule("batch_norm")
+def _batch_norm(
+    _: Any, x: Any, running_mean: Any, running_var: Any, weight: Tensor | None,
+    bias: Tensor | None, training: bool, momentum: float, eps: float,
+) -> Tensor:  # fmt: skip
+    require(isinstance(x, Rows) and (x.dim(), x.axis) == (2, 0), "they are not a matrix's rows")
+    if not training:
+        x, variance = x - running_mean, running_var
+    elif len(x) < 2:
+        raise ValueError(f"batch norm needs at least 2 rows to train, not {len(x)}")
+    else:
+        variance = (x := x - (mean := x.mean(0))).square().mean(0)
+        if running_mean is not None:
+            running_mean.lerp_(mean.detach(), momentum)
+            running_var.lerp_(variance.detach() * len(x) / (len(x) - 1), momentum)
+    scale = (variance + eps).rsqrt()
+    x = x * (scale if weight is None else scale * weight)
+    return x if bias is None else x.add_(bias)
 
 
 def _blank(x: Rows) -> Tensor:

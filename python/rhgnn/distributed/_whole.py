@@ -20,7 +20,7 @@ REPLICAS = WeakIdKeyDictionary()
 
 def sum_shares(x: Tensor, world: Axis) -> Tensor:
     """x, for use in a rank's own terms. The backward pass adds up the ranks' gradients."""
-    if world.size == 1 or not x.requires_grad:
+    if not x.requires_grad:
         return x
     return mark_whole(LinearMap.apply(x, lambda x: x.view_as(x), world.summed), None)
 
