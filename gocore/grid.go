@@ -66,18 +66,24 @@ func GridAggregatesFirst(in, out int, sparse, hasGradient bool) bool {
 	return grid.AggregatesFirst(in, out, sparse, hasGradient)
 }
 
+// BuiltInMachine is the model's constants for a kind of device.
+func BuiltInMachine(device string) GridTerms { return grid.BuiltIn(device) }
+
 // FitMachine fits the model's constants. Those that no sample bears on stay as in prior.
 func FitMachine(samples []GridSample, prior GridTerms) (GridTerms, error) {
 	return grid.Fit(samples, prior)
 }
 
-// ShardLocal is the guests and the hyperedges that a rank's incidences touch.
-type ShardLocal = shard.Local
+// NumberRows gives the rows that a rank reads its own numbers. See shard.NumberRows.
+func NumberRows(ids, bounds []int, k int, copies, byOwner []int) {
+	memory.Need("numbering a shard", bounds[len(bounds)-1]/4)
+	shard.NumberRows(ids, bounds, k, copies, byOwner)
+}
 
-// NumberPairs gives a rank's incidences its own numbers. See shard.Number.
-func NumberPairs(pairs []shard.Pair, numE int, bounds []int, k int, out ShardLocal) {
-	memory.Need("numbering a shard", 16*len(pairs)+(numE+bounds[len(bounds)-1])/4)
-	shard.Number(pairs, bounds, k, out)
+// NumberEdges gives the hyperedges of a rank's incidences its own numbers. See shard.NumberEdges.
+func NumberEdges(pairs []shard.Pair, numE int, edges, byJudge []int) {
+	memory.Need("numbering a shard", 16*len(pairs)+numE/4)
+	shard.NumberEdges(pairs, edges, byJudge)
 }
 
 // PickOwners replaces each hyperedge that the ranks reported by its owner, or by -1.

@@ -61,13 +61,18 @@ func rh_grid_deal(cancel *int32, r, p, random, numE, count int, counts, pairs, g
 	})
 }
 
-//export rh_grid_number
-func rh_grid_number(count, numE, r, p, k int, bounds, pairs, guests, byHome, edges, byJudge unsafe.Pointer) *C.char {
+//export rh_grid_number_rows
+func rh_grid_number_rows(count, ranks, k int, ids, bounds, copies, byOwner unsafe.Pointer) *C.char {
 	return guard(func() error {
-		gocore.NumberPairs(borrow[[2]int](pairs, count), numE, borrow[int](bounds, p+1), k, gocore.ShardLocal{
-			Guests: borrow[int](guests, count), ByHome: borrow[int](byHome, p),
-			Edges: borrow[int](edges, count), ByJudge: borrow[int](byJudge, r),
-		})
+		gocore.NumberRows(borrow[int](ids, count), borrow[int](bounds, ranks+1), k, borrow[int](copies, count), borrow[int](byOwner, ranks))
+		return nil
+	})
+}
+
+//export rh_grid_number_edges
+func rh_grid_number_edges(count, numE, r int, pairs, edges, byJudge unsafe.Pointer) *C.char {
+	return guard(func() error {
+		gocore.NumberEdges(borrow[[2]int](pairs, count), numE, borrow[int](edges, count), borrow[int](byJudge, r))
 		return nil
 	})
 }
@@ -142,6 +147,11 @@ func rh_grid_aggregates_first(in, out, sparse, hasGradient int, first *int) *C.c
 		}
 		return nil
 	})
+}
+
+//export rh_grid_machine
+func rh_grid_machine(question *C.char, answer **C.char) *C.char {
+	return answerJSON(question, answer, func(device string) (any, error) { return gocore.BuiltInMachine(device), nil })
 }
 
 //export rh_grid_fit

@@ -32,6 +32,23 @@ type Terms struct {
 	FarBytes     float64 `json:"far_byte"`
 }
 
+// BuiltIn is the constants of a machine that has not been calibrated, by torch's name for its device.
+func BuiltIn(device string) Terms {
+	if device == "cpu" {
+		// One core to a rank and gloo, calibrated on an AMD EPYC. Between hosts, a nominal
+		// 10 Gb/s link is added.
+		return Terms{
+			Calls: 5.7e-6, Incidences: 1.4e-9, Gathered: 1.2e-11, Written: 3e-11, Products: 3.3e-11,
+			NearMessages: 2.7e-4, NearBytes: 8.2e-10, FarMessages: 4e-4, FarBytes: 1.6e-9,
+		}
+	}
+	// Nominal, not measured: 1 TB/s of memory, 15 TFLOP/s, 100 GB/s in a host and 25 GB/s beyond.
+	return Terms{
+		Calls: 1.5e-5, Incidences: 2e-11, Gathered: 1e-12, Written: 2e-12, Products: 1.3e-13,
+		NearMessages: 5e-6, NearBytes: 1e-11, FarMessages: 1e-5, FarBytes: 4e-11,
+	}
+}
+
 func (t *Terms) fields() []*float64 {
 	return []*float64{
 		&t.Calls, &t.Incidences, &t.Gathered, &t.Written, &t.Products,

@@ -85,44 +85,46 @@ func Order(pairs []Pair, edges, owners []int, numE, rank, r int, sizes []int) {
 	}
 }
 
-// Local is the vertices and hyperedges that a rank's incidences touch, beyond its home vertices.
-type Local struct {
-	// Guests is ascending, and ByHome counts those of each of the vertex part's pieces.
-	Guests, ByHome []int
-	// Edges is grouped by the rank that picks their owners, and ByJudge counts each group.
-	Edges, ByJudge []int
-}
-
-// Number rewrites each pair as a row and a place in out.Edges. The rows are the vertices of
-// piece k between the bounds, and then the guests. The counts of out start at zero.
-func Number(pairs []Pair, bounds []int, k int, out Local) {
+// NumberRows rewrites each id as a row of rank k, which owns those from bounds[k] to bounds[k+1].
+// Its own rows come first, and then its copies of the others'. Those are listed in copies, which has
+// room for all the ids, in ascending order. ByOwner counts each rank's.
+func NumberRows(ids, bounds []int, k int, copies, byOwner []int) {
 	first, end := bounds[k], bounds[k+1]
-	guests, edges := out.Guests[:0], out.Edges[:0]
-	for _, pair := range pairs {
-		if edges = append(edges, pair[1]); pair[0] < first || pair[0] >= end {
-			guests = append(guests, pair[0])
+	copies = copies[:0]
+	for _, id := range ids {
+		if id < first || id >= end {
+			copies = append(copies, id)
 		}
 	}
-	guests, guestPlace := distinct(guests)
-	for _, v := range guests {
-		out.ByHome[sort.SearchInts(bounds, v+1)-1]++
+	copies, place := distinct(copies)
+	for rank := range byOwner {
+		byOwner[rank] = sort.SearchInts(copies, bounds[rank+1]) - sort.SearchInts(copies, bounds[rank])
 	}
-	edges, edgePlace := distinct(edges)
-	r := len(out.ByJudge)
+	for i, id := range ids {
+		if ids[i] = id - first; id < first || id >= end {
+			ids[i] = end - first + place(id)
+		}
+	}
+}
+
+// NumberEdges rewrites each pair's hyperedge as a place in edges, which has room for all the pairs.
+// It groups them by the rank that picks their owners. ByJudge, which starts at zero, counts each group.
+func NumberEdges(pairs []Pair, edges, byJudge []int) {
+	for i, pair := range pairs {
+		edges[i] = pair[1]
+	}
+	edges, place := distinct(edges)
+	r := len(byJudge)
 	for _, e := range edges {
-		out.ByJudge[e%r]++
+		byJudge[e%r]++
 	}
-	ascending, next, places := slices.Clone(edges), starts(out.ByJudge), make([]int, len(edges))
+	ascending, next, places := slices.Clone(edges), starts(byJudge), make([]int, len(edges))
 	for i, e := range ascending {
 		places[i], edges[next[e%r]] = next[e%r], e
 		next[e%r]++
 	}
 	for i, pair := range pairs {
-		row := pair[0] - first
-		if row < 0 || pair[0] >= end {
-			row = end - first + guestPlace(pair[0])
-		}
-		pairs[i] = Pair{row, places[edgePlace(pair[1])]}
+		pairs[i][1] = places[place(pair[1])]
 	}
 }
 

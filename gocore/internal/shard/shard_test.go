@@ -217,3 +217,32 @@ func TestArrangingCanBeCancelled(t *testing.T) {
 	flag := int32(1)
 	require.PanicsWithValue(t, parallel.ErrCancelled, func() { line(parallel.Team{Cancel: &flag}, g, ascending(make([]int32, g.NumV())), 8) })
 }
+
+func TestNumberedRowsLeadBackToTheirIds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		sizes := rapid.SliceOfN(rapid.IntRange(0, 90), 1, 5).Draw(t, "sizes")
+		sizes[0]++
+		bounds, k := starts(append(sizes, 0)), rapid.IntRange(0, len(sizes)-1).Draw(t, "rank")
+		ids := rapid.SliceOf(rapid.IntRange(0, bounds[len(sizes)]-1)).Draw(t, "ids")
+		rows, copies, byOwner := slices.Clone(ids), make([]int, len(ids)), make([]int, len(sizes))
+		NumberRows(rows, bounds, k, copies, byOwner)
+
+		var held []int
+		for id := bounds[k]; id < bounds[k+1]; id++ {
+			held = append(held, id)
+		}
+		for rank, count := range byOwner {
+			before := len(held)
+			for id := bounds[rank]; id < bounds[rank+1]; id++ {
+				if rank != k && slices.Contains(ids, id) {
+					require.Equal(t, id, copies[len(held)-sizes[k]])
+					held = append(held, id)
+				}
+			}
+			require.Equal(t, len(held)-before, count)
+		}
+		for i, row := range rows {
+			require.Equal(t, ids[i], held[row])
+		}
+	})
+}

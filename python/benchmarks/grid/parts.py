@@ -68,7 +68,7 @@ def traffic(subjects: list[Subject]) -> Rows:
             grids, incidences, sent, peaks, losses = zip(*counts, strict=True)
             if abs(losses[0] - single.loss) > 1e-3 * single.loss:
                 raise AssertionError(f"{label}: the loss is {losses[0]}, not {single.loss}")
-            predictions = s.predict(folder, 8, _costs.MACHINES["cpu"])
+            predictions = s.predict(folder, 8, _costs.default_costs("cpu"))
             model = next(entry for entry in predictions if str(entry.grid) == grids[0])
             modelled = [f"{n / _MIB:.2f}" if baseline else "" for n in model[2:4]]
             mean = statistics.mean(sent)
@@ -124,7 +124,7 @@ def choice(subjects: list[Subject]) -> Rows:
         times = ranks.run(size, jobs.seconds, s.folder, s.widths, [{"grid": g} for g in grids])[0]
         measured = dict(zip(grids, times, strict=True))
         predicted = {entry.grid: entry.seconds for entry in predictions}
-        chosen = predictions[0].grid, s.predict(s.folder, size, _costs.MACHINES["cpu"])[0].grid
+        chosen = predictions[0].grid, s.predict(s.folder, size, _costs.default_costs("cpu"))[0].grid
         yield [
             *(s.name, f"{1000 * single:.0f}"),
             *(f"{1000 * measured[g]:.0f} ({1000 * predicted[g]:.0f})" for g in grids),
@@ -137,7 +137,9 @@ def projection(subjects: list[Subject]) -> Rows:
     yield ["Ranks", "Best grid", "Step, ms", "Sent per rank, MiB", "Memory, MiB", "n×1×1 step, ms"]
     sizes = _costs.Sizes(100_000_000, 50_000_000, 1_000_000_000)
     for size in (8, 32, 128, 512, 2048):
-        grids = _costs.rank_grids(sizes, [100, 128, 128, 10], 0, size, 8, _costs.MACHINES["cuda"])
+        grids = _costs.rank_grids(
+            sizes, [100, 128, 128, 10], 0, size, 8, _costs.default_costs("cuda")
+        )
         best, rows = grids[0], next(entry for entry in grids if entry.grid.r == size)
         numbers = 1000 * best.seconds, best.traffic / _MIB, best.memory / _MIB, 1000 * rows.seconds
         yield [f"{size:,}", str(best.grid), *(f"{number:,.0f}" for number in numbers)]

@@ -48,7 +48,7 @@ class Aggregation:
             return x.clone()
         x, guests = x.contiguous(), self._shard.guests
         x = x if before is None else torch.mul(x, before.to(x.dtype), out=empty(x, *x.shape))
-        y = self._hops(x) if guests is None else guests.summed(self._hops(guests.with_copies(x)))
+        y = guests.summed(self._hops(guests.with_copies(x)))
         return y if after is None else y.mul_(after.to(x.dtype))
 
     def _hops(self, x: Tensor) -> Tensor:

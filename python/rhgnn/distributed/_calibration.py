@@ -1,7 +1,7 @@
 """Times a few seconds of each kind of work, and fits the performance model's constants."""
 
 import statistics
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -20,7 +20,7 @@ from ._costs import Costs, default_costs
 
 Trial = tuple[dict[str, float], Callable[[], object]]
 
-_REPEATS = 7
+_REPEATS = 8
 # How far a hyperedge's members lie from each other, as they do in a partitioned order.
 _NEIGHBOURHOOD = 8192
 
@@ -29,20 +29,14 @@ def calibrate(device: torch.device) -> Costs:
     """All ranks work at once, as in training. A link that the job lacks keeps its default."""
     _world.join(device, _world.TIMEOUT)
     world, samples = Axis(dist.group.WORLD, device), []
+    wait, prior = torch.get_device_module(device).synchronize, default_costs(device.type)
     for trials in (_computing(device), _sending(world, _world.ranks_per_host())):
         for work, run in trials:
             world.total(np.zeros(1))
-            seconds = statistics.median([_seconds(run, device) for _ in range(_REPEATS + 1)][1:])
+            times = timeit.repeat(lambda run=run: (run(), wait(device)), number=1, repeat=_REPEATS)
+            seconds = statistics.median(times[1:])
             samples.append({"work": work, "seconds": statistics.mean(_world.from_all(seconds))})
-    return calls.ask("grid_fit", question={"samples": samples, "prior": default_costs(device)})
-
-
-def _seconds(run: Callable[[], object], device: torch.device) -> float:
-    start = time.perf_counter()
-    run()
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    return time.perf_counter() - start
+    return calls.ask("grid_fit", question={"samples": samples, "prior": prior})
 
 
 def _computing(device: torch.device) -> Iterator[Trial]:

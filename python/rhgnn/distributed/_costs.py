@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from .._native import calls
 from . import _stored
 from ._arrangement import Arrangement
@@ -16,25 +14,10 @@ from ._grid import Grid
 Costs = dict[str, float]
 
 _KEY, _VERSION = "rhgnn_machine", 1
-MACHINES: dict[str, Costs] = {
-    # One core to a rank and gloo, calibrated on an AMD EPYC. Near is within a host; far is
-    # between hosts, and adds a nominal 10 Gb/s link.
-    "cpu": {
-        "call": 5.7e-6, "incidence": 1.4e-9, "gathered_byte": 1.2e-11, "written_byte": 3e-11,
-        "multiply_add": 3.3e-11, "near_message": 2.7e-4, "near_byte": 8.2e-10,
-        "far_message": 4e-4, "far_byte": 1.6e-9,
-    },
-    # Nominal, not measured: 1 TB/s of memory, 15 TFLOP/s, 100 GB/s in a host and 25 GB/s beyond.
-    "cuda": {
-        "call": 1.5e-5, "incidence": 2e-11, "gathered_byte": 1e-12, "written_byte": 2e-12,
-        "multiply_add": 1.3e-13, "near_message": 5e-6, "near_byte": 1e-11,
-        "far_message": 1e-5, "far_byte": 4e-11,
-    },
-}  # fmt: skip
 
 
-def default_costs(device: torch.device) -> Costs:
-    return MACHINES.get(device.type, MACHINES["cuda"])
+def default_costs(device_type: str) -> Costs:
+    return calls.ask("grid_machine", question=device_type)
 
 
 class Sizes(NamedTuple):
@@ -78,7 +61,7 @@ def write_machine(path: Path, machine: Costs) -> None:
 def read_machine(path: Path) -> Costs:
     # People put their own figures in it, and no constant can change a job's results.
     stored = _stored.read_json(path, _KEY, _VERSION, editable=True)
-    for name in MACHINES["cpu"]:
+    for name in (names := default_costs("cpu")):
         if type(stored.get(name)) not in (int, float) or not 0 <= stored[name] < math.inf:
             raise ValueError(f"{path}: {name!r} must be a number of seconds, 0 or more")
-    return {name: stored[name] for name in MACHINES["cpu"]}
+    return {name: stored[name] for name in names}

@@ -45,12 +45,7 @@ class Layout:
         directory, starts = self._directory
         with together():
             places = directory[ids.reshape(-1).cpu().numpy()]
-        first, end = starts[self.world.index :][:2]
-        is_copy = (places < first) | (places >= end)
-        copies, copy_of = np.unique(places[is_copy], return_inverse=True)
-        places[is_copy], counts = end + copy_of, np.diff(copies.searchsorted(starts))
-        route = Route(self.world, np.arange(first, end), copies, counts)
-        return route, torch.from_numpy(places - first).to(self.world.device)
+        return Route.to(places, self.world, starts), torch.from_numpy(places).to(self.world.device)
 
     def take(self, own: Tensor, ids: Tensor) -> Tensor:
         """``whole[ids]``, from this rank's rows of the whole. Each rank gives its own ids."""
@@ -63,10 +58,7 @@ class Layout:
 
     def gather(self, own: Tensor) -> Tensor:
         """All rows, on every rank. The ranks' gradients of them are averaged, not added."""
-        world, sent = self.world, [len(self.ids)] * self.world.size
-        ids, received = world.trade(np.tile(self.ids.cpu().numpy(), world.size), sent)
         if (own := own.view_as(own)).requires_grad:
-            own.register_hook(lambda grad: grad / world.size)
-        refuse_shares(own, world)
-        everyone = world.swap(torch.cat([own] * world.size), sent, received)
-        return mark_whole(everyone[torch.from_numpy(np.argsort(ids)).to(own.device)], "net.gather")
+            own.register_hook(lambda grad: grad / self.world.size)
+        refuse_shares(own, self.world)
+        return mark_whole(self.take(own, torch.arange(self.total)), "net.gather")

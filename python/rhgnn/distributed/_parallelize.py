@@ -69,7 +69,7 @@ def parallelize(
         chosen = parse(grid, ranks)
         steps = _checked_steps(model, chosen, ranks)
         blocks = None if blocks is None else checked_count(blocks, "blocks")
-        costs = default_costs(device) if machine is None else read_machine(Path(machine))
+        costs = default_costs(device.type) if machine is None else read_machine(Path(machine))
         codes = {step.code for step in steps}
         arranged = arrangement_of(hg, order, ranks, codes, count=bool(steps) and chosen is None)
         matrix = arranged.features if features is None else Features.of(features, arranged.num_v)

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._core.precision import FULL_PRECISION
-from .._native import buffers
+from .._native import buffers, calls
 from .._native.torch_internals import reshaped
 from .._ops.map import propagate
 from .._sparse import Incidences, maps
-from ._axes import Axis, LinearMap, empty
+from ._axes import Axis, LinearMap, Numbers, empty
 
 
 class Route:
@@ -35,6 +35,13 @@ class Route:
         )  # fmt: skip
         self._picks = self._loans.members.to(axis.device)
 
+    @staticmethod
+    def to(ids: Numbers, axis: Axis, bounds: Numbers) -> "Route":
+        """Each rank owns one run between the bounds. Each id is overwritten with its row here."""
+        copies, counts = np.empty_like(ids), np.empty(axis.size, np.int64)
+        calls.call("grid_number_rows", len(ids), axis.size, axis.index, ids, bounds, copies, counts)
+        return Route(axis, np.arange(*bounds[axis.index :][:2]), copies[: counts.sum()], counts)
+
     def start_spreading(self, rows: Tensor) -> Any:
         """``rows`` has the owned rows, then the copies. Those arrive by the result's ``wait``."""
         lent = empty(rows, len(self._picks), *rows.shape[1:])
@@ -54,11 +61,11 @@ class Route:
 
     def with_copies(self, x: Tensor) -> Tensor:
         """The owned rows x, and then the copies."""
-        return LinearMap.apply(x, self._with_copies, self._summed)
+        return LinearMap.apply(x, self._with_copies, self._summed) if self._axis.size > 1 else x
 
-    def summed(self, rows: Tensor) -> Tensor:
+    def summed(self, x: Tensor) -> Tensor:
         """Each owned row plus the other ranks' copies of it: the transpose of ``with_copies``."""
-        return LinearMap.apply(rows, self._summed, self._with_copies)
+        return LinearMap.apply(x, self._summed, self._with_copies) if self._axis.size > 1 else x
 
     def largest(self, rows: Tensor) -> Tensor:
         """The same rows, each with the largest elements that any rank has for it."""

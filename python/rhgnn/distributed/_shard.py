@@ -43,33 +43,27 @@ class Shard:
         r, p = axes.r, axes.p
         bounds = arranged.bounds(r.size * p.size)[r.index * p.size :][: p.size + 1]
         self.home = slice(*bounds[p.index :][:2].tolist())
-        home = np.arange(self.home.start, self.home.stop)
         with together():
             check_part(arranged, self.home, codes or None)
             pairs, tally = arranged.incidences(self.home)
         pairs = pairs if p.size == 1 else _dealt(arranged, axes, pairs, tally)
-        # Go's shard.Number, PickOwners and Order describe these arrays, which they overwrite.
-        guests, by_home, touched, by_judge = found = [
-            np.zeros(n, np.int64) for n in (len(pairs), p.size, len(pairs), r.size)
-        ]
-        sizes = len(pairs), arranged.num_e, r.size
-        calls.call("grid_number", *sizes, p.size, p.index, bounds, pairs, *found)
-        guests, touched = guests[: by_home.sum()], touched[: by_judge.sum()]
-        self.rows, self.incidences = len(home) + len(guests), len(pairs)
-        self.guests = Route(p, home, guests, by_home) if p.size > 1 else None
+        self.guests = Route.to(rows := pairs[:, 0].copy(), p, bounds)
+        self.rows, self.incidences = self.guests.owned + self.guests.copies, len(pairs)
 
-        owners = np.full(len(touched), -1)
-        if r.size > 1:
-            asked, counts = r.trade(touched, by_judge)
-            calls.call("grid_owners", len(asked), arranged.num_e, r.size, asked, np.array(counts))
-            owners = r.trade(asked, counts)[0]
+        # Go's shard.NumberEdges, PickOwners and Order describe these arrays, which they overwrite.
+        sizes = len(pairs), arranged.num_e, r.size
+        touched, by_judge = np.empty(len(pairs), np.int64), np.zeros(r.size, np.int64)
+        calls.call("grid_number_edges", *sizes, pairs, touched, by_judge)
+        asked, counts = r.trade(touched := touched[: by_judge.sum()], by_judge)
+        calls.call("grid_owners", len(asked), arranged.num_e, r.size, asked, np.array(counts))
+        owners = r.trade(asked, counts)[0]
         shared = int(r.total(np.array([np.count_nonzero(owners >= 0)]))[0])
         blocks = shared and (blocks or calls.count("grid_blocks", shared // r.size))
         groups = np.zeros(1 + blocks * (1 + r.size), np.int64)
         arrays = pairs, touched, owners, groups
         calls.call("grid_order", *sizes, r.index, len(touched), len(groups), *arrays)
         self.edges, self.whole, self.blocks = touched.copy(), int(groups[0]), []
-        self.indptr, self.members = from_pairs(self.rows, len(touched), *pairs.T)
+        self.indptr, self.members = from_pairs(self.rows, len(touched), rows, pairs[:, 1])
         end = self.whole
         for group in groups[1:].reshape(blocks, 1 + r.size):
             start, end = end, end + int(group.sum())

@@ -128,7 +128,7 @@ def test_the_model_predicts_what_ranks_hold_and_send(case):
     arranged.count(structure, size)
     [census] = (c for c in arranged.censuses if (c["r"], c["p"]) == (grid.r, grid.p))
     grids = _costs.rank_grids(
-        _costs.Sizes.of(arranged), [100, 128, 128, 10], 0, size, size, _costs.MACHINES["cpu"]
+        _costs.Sizes.of(arranged), [100, 128, 128, 10], 0, size, size, _costs.default_costs("cpu")
     )
     predicted = next(entry.traffic for entry in grids if entry.grid == grid)
     assert predicted == pytest.approx(sum(sent) / size, rel=0.05)

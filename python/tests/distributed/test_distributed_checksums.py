@@ -147,7 +147,7 @@ def test_a_version_1_folder_is_checked_against_its_one_checksum(shard):
 
 
 def test_a_changed_machine_file_is_used_with_a_warning(tmp_path):
-    path, machine = tmp_path / "machine.json", _costs.MACHINES["cpu"]
+    path, machine = tmp_path / "machine.json", _costs.default_costs("cpu")
     _costs.write_machine(path, machine)
     assert _costs.read_machine(path) == machine
     flip(path, 8 * path.read_bytes().index(b"5.7e-06"))

@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
         raise UsageError(f"--ranks must give the world size, up to {_MOST_RANKS:,}")
     if options.calibrate and options.machine:
         raise UsageError("give --calibrate or --machine, not both")
-    machine = _costs.MACHINES[options.device]
+    machine = _costs.default_costs(options.device)
     if options.machine is not None:
         machine = _costs.read_machine(options.machine)
     if options.calibrate is not None:
