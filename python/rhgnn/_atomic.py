@@ -1,4 +1,4 @@
-"""Replaces a file only once the new one is whole, and clears away what killed writers left."""
+"""Replaces a file or a folder once the new one is whole, and removes what killed writers left."""
 
 import contextlib
 import errno
@@ -35,6 +35,7 @@ def atomic(path: FilePath) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         try:
             draft = stack.enter_context(drafted(target.parent, Path(path).suffix[:16]))
+            draft.touch()
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         yield draft
@@ -58,7 +59,7 @@ def output(path: FilePath) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def drafted(parent: Path, suffix: str) -> Iterator[Path]:
-    """Yields a new hidden file, and removes it unless the block has renamed it.
+    """Yields a hidden path for a new file or folder, and removes that unless it was renamed.
 
     An empty file beside it is locked meanwhile. The lock ends with the process, however that dies,
     which is how the next writer in ``parent`` knows the drafts that it may remove. The draft itself
@@ -77,10 +78,16 @@ def drafted(parent: Path, suffix: str) -> Iterator[Path]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             # Another writer's sweep may have come between making the file and locking it.
             if lock.exists():
-                stack.callback(draft.unlink, missing_ok=True)
-                draft.touch()
+                stack.callback(_remove, draft)
                 yield draft
                 return
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir() and not draft.is_symlink():
+        shutil.rmtree(draft, ignore_errors=True)
+    else:
+        draft.unlink(missing_ok=True)
 
 
 def _host() -> str:
@@ -105,4 +112,4 @@ def _sweep(parent: Path) -> None:
             stack.callback(os.close, descriptor)
             if match[1] == _host() or time.time() - os.fstat(descriptor).st_mtime > DAY:
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                (parent / match.string).unlink()
+                _remove(parent / match.string)

@@ -1,8 +1,10 @@
 """The folder of shards: a manifest, and .npy arrays of which each rank maps one run."""
 
+import contextlib
 import json
 import os
-from collections.abc import Collection, Mapping
+import shutil
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._atomic import drafted
 from .._hypergraph.files import FilePath
 from .._hypergraph.hypergraph import Hypergraph, groups_of
 from .._hypergraph.overrides import stock_structure_of
@@ -19,7 +22,6 @@ from .._sparse.maps import Scalings
 from . import _stored
 from ._arrangement import MAPS, Arrangement, arrange
 from ._arrays import Arrays, describe, write_array
-from ._drafts import replacing
 from ._features import Features
 
 MANIFEST, _KEY, _VERSION = "shards.json", "rhgnn_shards", 2
@@ -72,6 +74,26 @@ def write_shards(
         }
         _stored.write_json(draft / MANIFEST, manifest)
         check_replaceable(target)
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields an empty folder, which becomes ``target`` if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A writer that is killed between the two renames leaves the only whole copy here.
+    old = target.with_name(f".{target.name}.rhgnn-old")
+    with drafted(target.parent, "") as draft:
+        draft.mkdir()
+        yield draft
+        try:
+            if target.exists():
+                shutil.rmtree(old, ignore_errors=True)
+                target.rename(old)
+            draft.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+    shutil.rmtree(old, ignore_errors=True)
 
 
 def check_replaceable(folder: Path) -> None:

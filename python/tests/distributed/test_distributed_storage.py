@@ -15,14 +15,13 @@ import rhgnn
 from benchmarks.grid import ranks
 from rhgnn import _atomic
 from rhgnn.distributed import (
-    _drafts,
     _stored,
     _world,
     load_checkpoint,
     save_checkpoint,
     write_shards,
 )
-from rhgnn.distributed._folder import open_shards
+from rhgnn.distributed._folder import open_shards, replacing
 from support import grid_jobs as jobs
 from support.grid_jobs import Case
 
@@ -111,8 +110,10 @@ def test_the_next_write_removes_what_a_killed_one_left(tmp_path, moment):
     folder = write(tmp_path / "shards")
     (killed,) = ranks.outcomes(1, jobs.die_while_sharding, folder, moment)
     assert isinstance(killed, ranks.Died) and killed.args == (-9,)
-    (draft,) = tmp_path.glob(".shards.*")
-    assert open_shards(folder if moment == "writing" else draft / "old").num_v == 61
+    assert any(path.is_dir() for path in tmp_path.glob(".rhgnn-*"))
+    assert (
+        open_shards(folder if moment == "writing" else tmp_path / ".shards.rhgnn-old").num_v == 61
+    )
     write(folder)
     assert os.listdir(tmp_path) == ["shards"]
 
@@ -125,7 +126,7 @@ def test_a_running_write_keeps_its_draft(tmp_path, monkeypatch, locks):
 
     if locks != "work":
         monkeypatch.setattr(fcntl, "flock", flock)
-    with _drafts.replacing(tmp_path / "shards") as draft:
+    with replacing(tmp_path / "shards") as draft:
         (draft / "last").touch()
         if locks == "are another host's":
             monkeypatch.setattr(_atomic, "_host", lambda: "0" * 8)
