@@ -25,10 +25,12 @@ def keep_freed_memory(keeps: bool) -> None:
     # Before 2.35, glibc refuses more than the usual size.
     if libc.mallopt(_M_MMAP_THRESHOLD, largest) or libc.mallopt(_M_MMAP_THRESHOLD, _USUAL[0]):
         libc.mallopt(_M_TRIM_THRESHOLD, spare)
-    trim()
+    if not keeps:
+        trim()
     _is_keeping = keeps
 
 
 def trim() -> None:
-    if _is_keeping:
-        ctypes.CDLL(None).malloc_trim(0)
+    """Gives the heap's free pages back to the system, if the C library is one that keeps them."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)

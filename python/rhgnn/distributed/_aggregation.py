@@ -12,7 +12,7 @@ from .._core.aggregate import linear
 from .._core.config import config
 from .._sparse import Incidences, maps
 from .._sparse.maps import Scalings
-from ._axes import LinearMap, empty
+from ._axes import LinearMap, empty, release
 from ._shard import Shard
 
 
@@ -46,6 +46,7 @@ class Aggregation:
         # The ranks that this one exchanges rows with have no columns either, so none waits.
         if x.shape[1] == 0:
             return x.clone()
+        release(x)
         x, guests = x.contiguous(), self._shard.guests
         x = x if before is None else torch.mul(x, before.to(x.dtype), out=empty(x, *x.shape))
         y = guests.summed(self._hops(guests.with_copies(x)))

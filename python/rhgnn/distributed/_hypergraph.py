@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.aggregate import inverse, linear
+from .._core.aggregate import linear
 from .._ops import reduce, softmax
 from .._ops.activate import activate
 from .._ops.backends import dropout
@@ -16,6 +16,7 @@ from .._sparse.incidences import CSR
 from ._aggregation import Aggregation
 from ._arrangement import Arrangement
 from ._layout import Layout
+from ._route import Route
 from ._rows import Rows, part, require, rule
 from ._shard import Shard
 
@@ -114,8 +115,10 @@ class _Pairs(Layout):
         return y * y.like(scaled[2 - to_edges])
 
     def segment_sum(self, x: Tensor, values: Tensor, _: None, __: bool, to_edges: bool) -> Tensor:
-        x, values = self._touched(x, not to_edges), part(values, self)
-        return self._completed(reduce.segment_sum(x, values, None, to_edges, self.local), to_edges)
+        x, values = part(x, self.view.sides[not to_edges]), part(values, self)
+        if to_edges:
+            return self._completed(reduce.segment_sum(x, values, None, True, self.local), True)
+        return self._completed(_SumOfEdges.apply(x, values, self.view.route, self.local), False)
 
     def totals(self, x: Tensor, to_edges: bool) -> Tensor:
         return self._completed(reduce.totals(part(x, self), to_edges, self.local), to_edges)
@@ -142,8 +145,8 @@ class _Pairs(Layout):
         edges = torch.as_tensor(local.edges).to(self.ids).unsqueeze(1).expand_as(own)
         tops = own.new_full((local.num_e, own.shape[1]), -torch.inf)
         tops.scatter_reduce_(0, edges, own.detach(), "amax")
-        powers = Rows((own - reduce.spread(self.view.route.largest(tops), True, local)).exp(), self)
-        return powers * self.spread(inverse(self.totals(powers, True)), True)
+        scores = Rows(own - reduce.spread(self.view.route.largest(tops), True, local), self)
+        return (scores - self.spread(self.totals(scores.exp(), True).log(), True)).exp()
 
     def pair_scores(
         self, x: Tensor, edges: Tensor, slope: float, low: Any, high: Any, rate: float, seed: Any
@@ -154,6 +157,23 @@ class _Pairs(Layout):
             y = y * dropout.is_kept_at(seed, self.ids.new_zeros(1), self.ids.int(), rate).T
         y = y * dropout.scale(rate)
         return Rows(y if low is None else y.clamp(low, high), self), None
+
+
+class _SumOfEdges(torch.autograd.Function):
+    """The copies can be most of the hyperedges, so the backward pass fetches them again."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, values: Tensor, route: Route, local: Incidences) -> Tensor:
+        ctx.hop = route, local
+        ctx.save_for_backward(x, values)
+        return reduce.segment_sum(route.with_copies(x), values, None, False, local)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        (x, values), (route, local), grad, dots = ctx.saved_tensors, ctx.hop, grads[0], None
+        if ctx.needs_input_grad[1]:
+            dots = reduce.pair_dots(grad, route.with_copies(x), None, values.shape[1], local)
+        return route.summed(reduce.segment_sum(grad, values, None, True, local)), dots, None, None
 
 
 @rule(" ".join(f"{name}.default" for name in vars(_Pairs) if name[0] != "_"))

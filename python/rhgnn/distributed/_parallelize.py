@@ -91,9 +91,8 @@ def parallelize(
     )
     # Hosts of different kinds could round a tie differently.
     axes = Axes(_world.from_all(best)[0], device, timeout)
-    if steps:
-        return ShardedModel(model, steps, arranged, axes, blocks)
-    return ShardedModule(hg, tables, model, steps, arranged, axes, blocks)
+    job = model, steps, arranged, axes, blocks
+    return ShardedModel(*job) if steps else ShardedModule(hg, tables, *job)
 
 
 def _checked_steps(model: nn.Module, grid: Grid | None, ranks: int) -> list[Step]:

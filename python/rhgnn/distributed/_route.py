@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._core.precision import FULL_PRECISION
-from .._native import buffers, calls
+from .._native import calls
 from .._native.torch_internals import reshaped
 from .._ops.map import propagate
 from .._sparse import Incidences, maps
-from ._axes import Axis, LinearMap, Numbers, empty
+from ._axes import Axis, LinearMap, Numbers, empty, release
 
 
 class Route:
@@ -78,16 +78,12 @@ class Route:
         rows = empty(x, self.owned + self.copies, *x.shape[1:])
         rows[: self.owned] = x
         self.start_spreading(rows).wait()
-        self._release()
+        release(rows, self.copies > self.owned)
         return rows
 
     def _summed(self, rows: Tensor) -> Tensor:
         flat = rows.unsqueeze(-1).flatten(1).contiguous()
         flat = flat if flat.dtype in FULL_PRECISION else flat.double()
         sums = self.collected(*self.start_collecting(flat)).add_(flat[: self.owned])
-        self._release()
+        release(flat, self.copies > self.owned)
         return reshaped(sums.to(rows.dtype), (self.owned, *rows.shape[1:]))
-
-    def _release(self) -> None:
-        if self.copies > self.owned:  # Idle buffers of such sizes would be much of a rank's memory.
-            buffers.POOL.drop_idle()

@@ -77,7 +77,7 @@ class Shard:
 
     def _structure(self, start: int, end: int, weights: NDArray[np.float64]) -> Incidences:
         indptr = self.indptr[start : end + 1]
-        members = self.members[indptr[0] : indptr[-1]].copy()
+        members = self.members[indptr[0] : indptr[-1]]
         return Incidences.of(self.rows, indptr - indptr[0], members, weights)
 
 

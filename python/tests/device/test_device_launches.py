@@ -184,7 +184,8 @@ def test_a_shard_leaves_no_index_of_the_fallback_s_on_the_device(place):
     scalings = maps.scalings(structure.graph(), maps.HGNN)
     whole = Incidences.of(hg.num_v, *(a.copy() for a in structure.arrays()[:2]), scalings.edges)
     shard = types.SimpleNamespace(
-        home=slice(0, hg.num_v), rows=hg.num_v, guests=None, blocks=[],
+        home=slice(0, hg.num_v), rows=hg.num_v, blocks=[],
+        guests=types.SimpleNamespace(with_copies=lambda x: x, summed=lambda x: x),
         weighted=lambda scales: whole,
     )  # fmt: skip
     with pytest.MonkeyPatch.context() as patch:
