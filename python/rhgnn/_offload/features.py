@@ -15,6 +15,7 @@ from torch import Tensor
 from .._native.abi import Budget
 from .._native.library import library
 from .._native.torch_internals import unwrapped
+from .._sparse.arrays import checked_csr
 from .arrays import ArrayRows
 from .itinerary import Itinerary
 from .lane import Lane
@@ -116,7 +117,7 @@ def _dense(rows: Rows, unconverted: int, budget: Budget) -> Source:
 
 def _sparse(matrix: Tensor, budget: Budget) -> Source:
     """Only the non-zeros travel, as CSR."""
-    offsets, columns, values = _as_csr(matrix)
+    offsets, columns, values = checked_csr(matrix)
     starts, bounds = np.array(offsets.numpy(), np.int64), np.empty(len(offsets), np.int64)
     arrays, width = (starts.ctypes.data, bounds.ctypes.data), matrix.shape[1]
     bounds = bounds[: library().ask("sparse_batches", byref(budget), len(matrix), *arrays) + 1]
@@ -129,29 +130,3 @@ def _sparse(matrix: Tensor, budget: Budget) -> Source:
 
     lanes = [Lane(Rows(array), entries) for array in (columns, values)]
     return Source(spans, block, [Lane(Rows(offsets.diff()), spans), *lanes])
-
-
-def _as_csr(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Checked offsets, columns and values: a device does not check what it is sent."""
-    rows, width = matrix.shape
-    if matrix.dense_dim():
-        matrix = matrix.to_dense().to_sparse()
-    if matrix.layout == torch.sparse_csr:
-        offsets, columns, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
-    else:
-        matrix = matrix.to_sparse().coalesce()
-        (major, columns), values = matrix.indices(), matrix.values()
-        offsets = torch.searchsorted(major, torch.arange(rows + 1, device="cpu"))
-    lengths = offsets.diff()
-    if not (
-        (len(offsets), int(offsets[0]), int(offsets[-1])) == (rows + 1, 0, len(values))
-        and columns.shape == values.shape
-        and _within(lengths, width + 1)
-        and _within(columns, width)
-    ):
-        raise ValueError(f"the sparse features have indices outside their {rows} × {width} shape")
-    return offsets, columns, values
-
-
-def _within(ids: Tensor, limit: int) -> bool:
-    return not len(ids) or (int(ids.min()) >= 0 and int(ids.max()) < limit)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from .._native import calls
 from .._native.abi import Edit
@@ -39,11 +40,11 @@ def count(value: Any, name: str) -> int:
 
 def is_matrix(value: Any) -> bool:
     """Whether it is an array of torch's, NumPy's or SciPy's."""
-    return isinstance(value, torch.Tensor | np.ndarray) or hasattr(value, "tocoo")
+    return isinstance(value, Tensor | np.ndarray) or hasattr(value, "tocoo")
 
 
 def as_numpy(values: Any, name: str) -> NDArray[Any]:
-    if isinstance(values, torch.Tensor):
+    if isinstance(values, Tensor):
         values = unwrapped(values.detach().cpu())
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     try:
@@ -68,7 +69,7 @@ def id_array(values: Any, name: str) -> NDArray[Any]:
 
 def flatten(e_list: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """The CSR arrays of dhg's ``e_list``: hyperedges, or the vertices of a single one."""
-    if isinstance(e_list, np.ndarray | torch.Tensor):
+    if isinstance(e_list, np.ndarray | Tensor):
         table = as_numpy(e_list, "e_list")
         if table.size > LIMIT:
             raise ValueError(f"e_list has {table.size:,} incidences, over the limit of {LIMIT:,}")
@@ -89,7 +90,7 @@ def flatten(e_list: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         return _flatten_one_by_one(edges)
     if indptr.view(np.uint64).max() > LIMIT:
         raise ValueError(f"e_list has more incidences than the limit of {LIMIT:,}")
-    if edges and isinstance(edges[0], np.ndarray | torch.Tensor):
+    if edges and isinstance(edges[0], np.ndarray | Tensor):
         edges = list(map(_as_list, edges))
     try:
         # Unlike NumPy, struct refuses to cut 1.7 down to 1.
@@ -101,7 +102,7 @@ def flatten(e_list: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _as_list(edge: Any) -> Any:
-    if isinstance(edge, torch.Tensor):
+    if isinstance(edge, Tensor):
         edge = unwrapped(edge.cpu())
     return edge.tolist() if hasattr(edge, "tolist") else edge
 
@@ -155,8 +156,34 @@ def from_pairs(num_v: int, num_e: int, vertices: Any, edges: Any) -> tuple[Ids, 
     return indptr, indices
 
 
+def checked_csr(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The offsets, columns and values of sparse features on the CPU. Torch does not check them."""
+    rows, width = matrix.shape
+    if matrix.dense_dim():
+        matrix = matrix.to_dense().to_sparse()
+    if matrix.layout == torch.sparse_csr:
+        offsets, columns, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
+    else:
+        matrix = matrix.to_sparse().coalesce()
+        (major, columns), values = matrix.indices(), matrix.values()
+        offsets = torch.searchsorted(major, torch.arange(rows + 1, device="cpu"))
+    lengths = offsets.diff()
+    if not (
+        (len(offsets), int(offsets[0]), int(offsets[-1])) == (rows + 1, 0, len(values))
+        and columns.shape == values.shape
+        and _within(lengths, width + 1)
+        and _within(columns, width)
+    ):
+        raise ValueError(f"the sparse features have indices outside their {rows} × {width} shape")
+    return offsets, columns, values
+
+
+def _within(ids: Tensor, limit: int) -> bool:
+    return not len(ids) or (int(ids.min()) >= 0 and int(ids.max()) < limit)
+
+
 def refuse_learned(values: Any, name: str) -> None:
-    if isinstance(values, torch.Tensor) and values.requires_grad and torch.is_grad_enabled():
+    if isinstance(values, Tensor) and values.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             f"{name} requires grad, but a Hypergraph stores a copy that gets no gradient. To learn "
             "weights, pass them to each call: e_weight, v2e_weight or e2v_weight of hg.v2v, or "

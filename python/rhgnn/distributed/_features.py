@@ -8,9 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._sparse.arrays import as_numpy
-
-_BETA = "Sparse (CSR tensor support|invariant checks)"
+from .._sparse.arrays import as_numpy, checked_csr
 
 
 class Features(NamedTuple):
@@ -33,11 +31,8 @@ class Features(NamedTuple):
             )
         if x.layout == torch.strided:
             return Features(x.shape[1], as_numpy(x, "the features"))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", _BETA)
-            x = x.detach().to_sparse_csr()
-        arrays = x.values(), x.crow_indices(), x.col_indices()
-        return Features(x.shape[1], *(as_numpy(array, "the features") for array in arrays))
+        indptr, ids, values = (as_numpy(t, "the features") for t in checked_csr(x.detach().cpu()))
+        return Features(x.shape[1], values, indptr, ids)
 
     @property
     def non_zeros(self) -> int:
@@ -62,12 +57,8 @@ class Features(NamedTuple):
         if ((ids < 0) | (ids >= self.width)).any():
             raise ValueError(f"the sparse features have a column outside 0..{self.width - 1}")
         kept = np.flatnonzero((ids >= columns.start) & (ids < columns.stop))
+        arrays = kept.searchsorted(indptr), ids[kept].astype(np.int64) - columns.start, values[kept]
+        shape = len(vertices), columns.stop - columns.start
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", _BETA)
-            return torch.sparse_csr_tensor(
-                torch.from_numpy(np.searchsorted(kept, indptr)),
-                torch.from_numpy(ids[kept].astype(np.int64) - columns.start),
-                torch.from_numpy(values[kept]),
-                (len(vertices), columns.stop - columns.start),
-                check_invariants=False,
-            )
+            warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+            return torch.sparse_csr_tensor(*map(torch.from_numpy, arrays), shape)

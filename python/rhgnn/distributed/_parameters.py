@@ -22,22 +22,9 @@ from ._layout import Layout
 from ._rows import Rows, part
 from ._whole import REPLICAS, sum_shares
 
-# How each kind of tensor is placed along the mesh's axes. _NARROW is a matrix with whole rows.
-_MATRIX: dict[str, Any] = {"columns": Shard(1), "hyperedges": Shard(0)}
-_VECTOR: dict[str, Any] = {"columns": Shard(0), "hyperedges": Replicate()}
-_NARROW: dict[str, Any] = {"columns": Shard(1), "hyperedges": Replicate()}
-_SCALAR: dict[str, Any] = {"columns": Replicate(), "hyperedges": Replicate()}
+_BY_COLUMN = "weight", "bias", "running_mean", "running_var"
 # The unsharded parameters, which no optimiser may still hold.
 _replaced = WeakIdKeyDictionary()
-
-
-def _kind(name: str, tensor: Tensor, axes: Axes) -> dict[str, Any]:
-    # Torch 2.8's full_tensor cannot pad the rows of a shard that has no columns.
-    if tensor.dim() == 2 and len(tensor) % axes.p.size and 0 in shares(tensor.size(1), axes.c.size):
-        return _NARROW
-    if tensor.shape == (1,) and name not in ("weight", "bias", "running_mean", "running_var"):
-        return _SCALAR  # such as the factor of a self term, and not a vector of one column
-    return {1: _VECTOR, 2: _MATRIX}.get(tensor.dim(), _SCALAR)
 
 
 def _replace(model: nn.Module, shard: Callable[[str, Tensor], Tensor | None]) -> None:
@@ -73,13 +60,19 @@ def replicate(model: nn.Module, vertices: Layout, tables: dict[Any, int]) -> Non
 def distribute(model: nn.Module, axes: Axes) -> None:
     """Replaces the model's tensors with shards of rank 0's."""
     # DTensor searches for each new op's strategy, which takes five times as long for each axis.
-    names = tuple(name for name in _MATRIX if axes.mesh[name].size() > 1) or ("columns",)
+    names = tuple(a for a in ("columns", "hyperedges") if axes.mesh[a].size() > 1) or ("columns",)
     mesh = axes.mesh[names]
 
     def shard(name: str, x: Tensor) -> DTensor | None:
         if not x.dim() and not isinstance(x, nn.Parameter):
             return None
-        places = [_kind(name, x, axes)[axis] for axis in names]
+        # A tensor such as the factor of a self term is a scalar, and not a vector of one column.
+        is_scalar = x.dim() not in (1, 2) or (x.shape == (1,) and name not in _BY_COLUMN)
+        split = {} if is_scalar else {"columns": Shard(x.dim() - 1)}
+        # Torch 2.8's full_tensor cannot pad the rows of a shard that has no columns.
+        if x.dim() == 2 and not (len(x) % axes.p.size and 0 in shares(x.shape[1], axes.c.size)):
+            split["hyperedges"] = Shard(0)
+        places = [split.get(axis, Replicate()) for axis in names]
         return distribute_tensor(x.detach().clone(), mesh, places, src_data_rank=None)
 
     _replace(model, shard)
