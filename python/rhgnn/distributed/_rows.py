@@ -1,8 +1,10 @@
 """A tensor whose rows are spread over the ranks, and which refuses any call that has no rule."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._core.sharded import Sharded
@@ -68,12 +70,22 @@ class Rows(Sharded):
         lambda self, grad: setattr(self.local, "grad", part(grad, self.rows, self.axis)),
     )
 
+    @functools.cached_property
+    def outline(self) -> Tensor:
+        """The whole tensor on the meta device. A view is given its own, with the true strides."""
+        own = self.local  # Its dim_order would misplace a single row.
+        order = sorted(range(own.dim()), key=lambda d: (-own.stride(d), -own.size(d)))
+        return torch.empty_permuted(self.shape, order, device="meta")
+
     def full_tensor(self) -> Tensor:
         return self.rows.gather(self.local.movedim(self.axis, 0)).movedim(0, self.axis)
 
-    def like(self, local: Tensor, axis: int | None = None) -> "Rows":
+    def like(self, local: Tensor, axis: int | None = None, outline: Tensor | None = None) -> "Rows":
         axis = self.axis if axis is None else axis
-        return self if local is self.local else Rows(local, self.rows, axis)
+        new = self if local is self.local else Rows(local, self.rows, axis)
+        if outline is not None:
+            new.outline = outline
+        return new
 
 
 def part(x: Any, rows: Layout, axis: int | None = 0) -> Any:

@@ -27,7 +27,7 @@ def _broadcast(x: Rows, func: Any, args: Any, kwargs: Any) -> Any:
 
 
 @rule(" ".join(pointwise_names()))
-@rule("""where masked_fill masked_fill_ zero_ fill_ copy_ clone detach data contiguous cpu to_dense
+@rule("""where masked_fill masked_fill_ zero_ fill_ copy_ clone detach data cpu to_dense
 float double long int bool requires_grad_ zeros_like ones_like empty_like full_like conj relu6 elu
 elu_ leaky_relu leaky_relu_ selu celu gelu silu mish softplus hardtanh hardswish log_sigmoid""")
 def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -52,9 +52,14 @@ def _cast(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     return args[0].like(y) if isinstance(args[0], Rows) else y
 
 
+@rule("contiguous")
+def _contiguous(_: Any, x: Rows) -> Tensor:
+    return x if x.outline.is_contiguous() else x.clone(memory_format=torch.contiguous_format)
+
+
 @rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as")
 def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
-    outlines = map_leaves(Rows, lambda t: torch.empty(t.shape, device="meta"), (x, *args))
+    outlines = map_leaves(Rows, lambda t: t.outline, (x, *args))
     shape, expands = list((whole := func(*outlines, **kwargs)).shape), "expand" in func.__name__
     if not isinstance(x, Rows):
         return whole
@@ -63,7 +68,7 @@ def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     axes = [i for i in axes if shape[i] == x.rows.total]
     require(axes and torch.dtype not in map(type, args))
     shape[axes[0]] = len(x.rows.ids)
-    return x.like(x.local.expand(shape) if expands else x.local.reshape(shape), axes[0])
+    return x.like(x.local.expand(shape) if expands else x.local.reshape(shape), axes[0], whole)
 
 
 @rule("t T transpose permute chunk split unbind __getitem__")
@@ -80,7 +85,8 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     axes = [i for i, n in enumerate(whole.shape) if (n, whole.stride(i)) == (x.rows.total, 2)]
     require(axes, _BY_IDS)
     # A new dimension in front of a single row has that row's size and stride too.
-    return map_leaves(Tensor, lambda y: x.like(y, axes[-1]), func(x.local, *args, **kwargs))
+    own, outlines = func(x.local, *args, **kwargs), iter(leaves(func(x.outline, *args, **kwargs)))
+    return map_leaves(Tensor, lambda y: x.like(y, axes[-1], next(outlines)), own)
 
 
 def _looked_up(table: Tensor, ids: Tensor) -> Rows:
@@ -132,9 +138,9 @@ def _contracted(call: Any, operands: Any, inputs: list[str], output: str) -> Ten
     """A product whose dimensions have letters, as in einsum."""
     pairs = list(zip(operands, inputs, strict=True))
     x, row = next((t, letters[t.axis]) for t, letters in pairs if isinstance(t, Rows))
-    require(row in output and all(letters.count(row) < 2 for letters in inputs))
+    require(all(letters.count(row) < 2 for letters in inputs))
     y = call(*(part(t, x.rows, s.index(row) if row in s else None) for t, s in pairs))
-    return x.like(y, output.index(row))
+    return x.like(y, output.index(row)) if row in output else x.rows.summed(y)
 
 
 @rule("matmul __matmul__ mm bmm")
@@ -194,7 +200,7 @@ def _batch_norm(
 
 def _blank(x: Rows) -> Tensor:
     """A whole tensor that is laid out as x is, since torch draws in the order of memory."""
-    return torch.empty_permuted(x.shape, x.local.dim_order(), dtype=x.dtype, device=x.device)
+    return torch.empty_like(x.outline, dtype=x.dtype, device=x.device)
 
 
 @rule("dropout")

@@ -46,6 +46,7 @@ def results(folder):
             calls["out_of_step"], calls["tuned"] = (jobs.out_of_step,), (jobs.tuned,)
         if size == 3:
             launch(2)
+            calls["one row"] = jobs.spelled, jobs.ONE_ROW, "tiny"
             calls["folder"] = jobs.train, "Attention", "listed", 2, True, folder / "shards"
         for name in TABLED if size < 4 else ():
             load = folder / f"{name}2" if size == 3 else None
@@ -91,6 +92,12 @@ def test_a_call_on_sharded_rows_is_right(code, size, results):
 def test_a_single_hyperedge_and_vertex_weights(results):
     for found in results(2, "single"):
         assert_same(found, jobs.spelled(jobs.SINGLE, "single", sharded=False))
+
+
+@pytest.mark.parametrize("code", jobs.ONE_ROW)
+def test_a_rank_with_one_row_keeps_the_whole_tensor_s_layout(code, results):
+    for found in results(3, "one row"):
+        assert_same(found[code], jobs.spelled([code], "tiny", sharded=False)[code])
 
 
 @pytest.mark.parametrize("job", ["out_of_step", "tuned"])

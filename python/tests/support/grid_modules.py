@@ -271,13 +271,21 @@ F.dropout(h.T, 0.5).T + torch.randn_like(h.T).T
 F.dropout(h.view(61, 3, 4).transpose(1, 2), 0.5).flatten(1)
 h.type_as(other=h) * h.new_tensor([2.0]) * h.detach().frexp()[0]
 h * torch.maximum(h.detach(), _RAMP, out=torch.empty_like(h))
+h @ (h.T @ h) + _RAMP @ torch.einsum("nd,ne->de", h.sin(), _RAMP) + h[:, 0] @ h
+h + (_RAMP @ _RAMP.T) @ h
 h[hg.v2e_src] * hg.v2e(h)[hg.v2e_dst]""".splitlines()
 # These run on one hyperedge, whose row looks like a dimension of size 1, and on weighted vertices.
 SINGLE = ["hg.v2e(h)[None].sum(0)", "hg.v2e(h)[:, None].sum(1)", "h.T * torch.tensor(hg.v_weight)"]
+# On these, a rank that holds one row must copy, share and draw as the whole tensor would.
+ONE_ROW = """(h[:, :3].contiguous().mul_(2), h)[1]
+(h[:, :4].view(-1, 2, 2).contiguous().mul_(2), h)[1]
+(h.T.contiguous().mul_(2), h)[1]
+(h.view(-1, 3, 4).contiguous().mul_(2), h)[1]
+((g := h.T * 2).contiguous().mul_(2), g)[1].T
+F.dropout(h.T, 0.5).T + F.dropout(h.T.contiguous(), 0.5).T + F.dropout(h.T * 2, 0.5).T
+F.dropout(h.T[None], 0.5)[0].T""".splitlines()
 # And each of these must raise an error that has the word after the colon.
-REFUSED = """h @ (h.T @ h): matmul
-h @ h.T: matmul
-torch.ones(61, 61).double() @ h: matmul
+REFUSED = """h @ h.T: matmul
 torch.einsum("nd,md->nm", h, h): einsum
 h[:5]: __getitem__
 h[0]: __getitem__
