@@ -182,8 +182,9 @@ def test_two_hosts_train_together(hosts, data, shards, succeed):
     assert_same_run(json.loads(outputs[0][0]), succeed(*train, data))
 
 
-def test_a_killed_rank_ends_the_job_and_the_run_resumes(hosts, data, tmp_path, succeed):
-    saved, train = tmp_path / "run", ("train", data, *SMALL, "--json")
+@pytest.mark.parametrize("model", [SMALL, ("--model", "allsettransformer", "--hidden", 8)])
+def test_a_killed_rank_ends_the_job_and_the_run_resumes(model, hosts, data, tmp_path, succeed):
+    saved, train = tmp_path / "run", ("train", data, *model, "--json")
     saving = ("--epochs", 10**6, "--save", saved, "--save-every", 1)
     with torchrun(hosts[0], "--nproc-per-node", 2, "-m", "rhgnn", *train, *saving) as job:
         deadline = time.monotonic() + 400

@@ -133,6 +133,17 @@ def test_learned_rows_resume_on_another_grid_and_in_one_process(name, results, f
     assert_same(found, [jobs.resume(name, i and unbroken, unbroken, False) for i in range(3)])
 
 
+@pytest.mark.parametrize("moment", ["backward", "saving"])
+def test_a_killed_rank_stops_the_others_and_leaves_the_checkpoint_whole(moment, tmp_path):
+    first, killed, last = ranks.outcomes(3, jobs.die, "Embedded", tmp_path, moment, limit=100)
+    assert isinstance(killed, ranks.Died) and killed.args == (-9,)
+    for survivor in (first, last):
+        assert isinstance(survivor, ConnectionError) and "another rank has died" in str(survivor)
+    training = jobs.Training("Embedded", "usual", False)
+    expected = [training.step() for _ in range(3)][-1]
+    assert_same(jobs.resume("Embedded", tmp_path, None, False)[0], expected)
+
+
 def test_misuse_is_refused(results):
     causes = (
         "cannot use the grid 1x1x2",

@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import os
 import random
+import signal
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from rhgnn.distributed import (
     write_shards,
 )
 from rhgnn.distributed._rows import Rows
+from rhgnn.distributed._world import naming_lost_ranks
 from support.grid_jobs import problem
 
 WIDTH, HIDDEN, CLASSES = 7, 12, 5
@@ -193,6 +196,21 @@ def resume(name, load, save, sharded=True):
     if save:
         save_checkpoint(save, training.net, training.optimizer)
     return found
+
+
+def die(name, folder, moment):
+    """Rank 1 is killed after the first checkpoint: in a backward pass, or in the second save."""
+    training = Training(name, "usual", True)
+    training.step(), training.step()
+    save_checkpoint(folder, training.net, training.optimizer)
+    if dist.get_rank() == 1:
+        kill = functools.partial(os.kill, os.getpid(), signal.SIGKILL)
+        if moment == "backward":
+            training.model.conv.theta.weight.register_hook(lambda _: kill())
+        os.fsync = lambda _: kill()
+    with naming_lost_ranks():
+        training.step()
+        save_checkpoint(folder, training.net, training.optimizer)
 
 
 def each(*calls):
