@@ -18,8 +18,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from . import heap
+
 _HUGE_PAGE = 1 << 21
 _GLIBC_LARGEST = 30 << 20
+_LARGE = 16 << 20
 _DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     getattr(torch, name): np.dtype(name) for name in ("float32", "float64", "int32", "int64")
 }
@@ -141,6 +144,18 @@ POOL = Pool(_shared_memory, smallest=1 << 18, patience=128)
 def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
     """An uninitialised CPU tensor of ``like``'s dtype."""
     return POOL.allocate(like.dtype, shape)[0]
+
+
+def release_beside(x: torch.Tensor, pool_too: bool = False) -> None:
+    """Gives back what the allocators keep for reuse, if x is large enough for that to matter.
+
+    glibc cannot reuse the hole of an aligned block for another of its size, so its heap would
+    hold several dead copies of each of torch's temporaries.
+    """
+    if x.is_cpu and x.nbytes > _LARGE:
+        heap.trim()
+        if pool_too:
+            POOL.drop_idle()
 
 
 def _after_fork() -> None:

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from .._core.aggregate import linear
 from .._core.config import config
+from .._native import buffers
 from .._sparse import Incidences, maps
 from .._sparse.maps import Scalings
-from ._axes import LinearMap, empty, release
+from ._axes import LinearMap, empty
 from ._shard import Shard
 
 
@@ -28,7 +29,7 @@ class Aggregation:
 
         self._shard = shard
         self._whole, edges = shard.weighted(scalings.edges), scalings.edges
-        self._cut = [torch.tensor(edges[b.owned, None], device=device) for b in shard.blocks]
+        self._cut = [torch.tensor(edges[r.ids, None], device=device) for _, r in shard.blocks]
         into, out = column(scalings.into), column(scalings.out)
         self._scales = (into, out), (out, into)
         # A GPU has no kernels for float64, and the fallback's indices would stay on it.
@@ -46,7 +47,7 @@ class Aggregation:
         # The ranks that this one exchanges rows with have no columns either, so none waits.
         if x.shape[1] == 0:
             return x.clone()
-        release(x)
+        buffers.release_beside(x)
         x, guests = x.contiguous(), self._shard.guests
         x = x if before is None else torch.mul(x, before.to(x.dtype), out=empty(x, *x.shape))
         y = guests.summed(self._hops(guests.with_copies(x)))
@@ -64,7 +65,7 @@ class Aggregation:
             spreading.wait()
             return y.add_(linear(structure, totals, maps.TO_VERTICES))
 
-        for (structure, route, _), scales in zip(self._shard.blocks, self._cut, strict=True):
+        for (structure, route), scales in zip(self._shard.blocks, self._cut, strict=True):
             sums = linear(structure, x, maps.TO_EDGES)
             collecting, y = route.start_collecting(sums), finish()
             sums[: route.owned].add_(route.collected(*collecting)).mul_(scales.to(x.dtype))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from .._native import buffers, heap
+from .._native import buffers
 from ._grid import Grid
 from ._world import connecting
 
@@ -22,14 +22,6 @@ Function = Callable[[Tensor], Tensor]
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     return buffers.empty(like, *shape) if like.is_cpu else like.new_empty(shape)
-
-
-def release(exchanged: Tensor, buffers_too: bool = False) -> None:
-    """Beside rows of over 16 MiB, what the allocators keep for reuse would be much of a rank."""
-    if exchanged.is_cpu and exchanged.nbytes > 1 << 24:
-        heap.trim()
-        if buffers_too:
-            buffers.POOL.drop_idle()
 
 
 class LinearMap(torch.autograd.Function):

@@ -29,14 +29,18 @@ def calibrate(device: torch.device) -> Costs:
     """All ranks work at once, as in training. A link that the job lacks keeps its default."""
     _world.join(device, _world.TIMEOUT)
     world, samples = Axis(dist.group.WORLD, device), []
-    wait, prior = torch.get_device_module(device).synchronize, default_costs(device.type)
     for trials in (_computing(device), _sending(world, _world.ranks_per_host())):
         for work, run in trials:
             world.total(np.zeros(1))
-            times = timeit.repeat(lambda run=run: (run(), wait(device)), number=1, repeat=_REPEATS)
-            seconds = statistics.median(times[1:])
-            samples.append({"work": work, "seconds": statistics.mean(_world.from_all(seconds))})
+            seconds = statistics.mean(_world.from_all(_seconds(run, device)))
+            samples.append({"work": work, "seconds": seconds})
+    prior = default_costs(device.type)
     return calls.ask("grid_fit", question={"samples": samples, "prior": prior})
+
+
+def _seconds(run: Callable[[], object], device: torch.device) -> float:
+    wait = partial(torch.get_device_module(device).synchronize, device)
+    return statistics.median(timeit.repeat(lambda: (run(), wait()), number=1, repeat=_REPEATS)[1:])
 
 
 def _computing(device: torch.device) -> Iterator[Trial]:

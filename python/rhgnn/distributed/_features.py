@@ -43,8 +43,6 @@ class Features(NamedTuple):
         if self.indptr is None or self.columns is None:
             return Features(self.width, self.values[vertices])
         starts, ends = self.indptr[vertices], self.indptr[vertices + 1]
-        if ((starts < 0) | (starts > ends) | (ends > len(self.values))).any():
-            raise ValueError("the sparse features' row pointers are damaged")
         indptr = np.concatenate([[0], np.cumsum(ends - starts, dtype=np.int64)])
         entries = np.repeat(starts - indptr[:-1], ends - starts) + np.arange(indptr[-1])
         return Features(self.width, self.values[entries], indptr, self.columns[entries])
@@ -58,7 +56,7 @@ class Features(NamedTuple):
             raise ValueError(f"the sparse features have a column outside 0..{self.width - 1}")
         kept = np.flatnonzero((ids >= columns.start) & (ids < columns.stop))
         arrays = kept.searchsorted(indptr), ids[kept].astype(np.int64) - columns.start, values[kept]
-        shape = len(vertices), columns.stop - columns.start
+        given: Any = *map(torch.from_numpy, arrays), (len(vertices), columns.stop - columns.start)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
-            return torch.sparse_csr_tensor(*map(torch.from_numpy, arrays), shape)
+            return torch.sparse_csr_tensor(*given, check_invariants=False)

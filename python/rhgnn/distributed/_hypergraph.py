@@ -43,7 +43,7 @@ class Hyperedges:
         world, self.num_v, self.total = vertices.world, vertices.total, lambda: arranged.num_e
         # The ranks take turns at the hyperedges that have no member.
         empty = np.flatnonzero(arranged.scalings_of(maps.EDGE_MEAN).edges == 0)
-        owned = shard.edges[: shard.whole], *(block.owned for block in shard.blocks)
+        owned = shard.edges[: shard.whole], *(route.ids for _, route in shard.blocks)
         own = np.concatenate([*owned, empty[world.index :: world.size]])
         self.sides = vertices, Layout(world, arranged.num_e, arranged.edges[own])
         touched, edges = arranged.edges[shard.edges], arrays.owners(shard.indptr)

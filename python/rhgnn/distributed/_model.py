@@ -135,7 +135,7 @@ class ShardedModel(nn.Module):
             blocks = borrow(itertools.chain(*terms), self._axes)
             for step, own, width in zip(steps, terms, self._widths[:-1], strict=True):
                 x = self._convolve(x, step.code, width, *(blocks.get(t, t) for t in own))
-                x = self._finish(x, step.epilogue, self._columns(len(own[0])).start)
+                x = self._finish(x, step.epilogue, self._columns(len(step.projection[0])).start)
         return whole_rows(self._axes.c, x, self._widths[-1])
 
     def mean(self, values: Tensor) -> Tensor:

@@ -125,7 +125,7 @@ def borrow(tensors: Iterable[Any], axes: Axes) -> dict[Any, Tensor]:
     for sharers, group in groups.items():
         own, p = [x.to_local() for x in group], axes.p
         flat = sum_shares(torch.cat([t.flatten() for t in own]), sharers)
-        shapes, sizes = [t.shape for t in own], [[t.numel() for t in own]]
+        shapes, sizes = [tuple(t.shape) for t in own], [[t.numel() for t in own]]
         if sharers is axes.r and p.size > 1:
             shapes = [(len(x), t.shape[1]) for x, t in zip(group, own, strict=True)]
             sizes = [[shares(n, p.size)[k] * width for n, width in shapes] for k in range(p.size)]

@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from .._core.precision import FULL_PRECISION
-from .._native import calls
+from .._native import buffers, calls
 from .._native.torch_internals import reshaped
 from .._ops.map import propagate
 from .._sparse import Incidences, maps
-from ._axes import Axis, LinearMap, Numbers, empty, release
+from ._axes import Axis, LinearMap, Numbers, empty
 
 
 class Route:
@@ -21,12 +20,10 @@ class Route:
     The copies are grouped by their owners, and ``counts`` has the size of each group.
     """
 
-    def __init__(
-        self, axis: Axis, owned: NDArray[Any], copies: NDArray[Any], counts: NDArray[Any]
-    ) -> None:
+    def __init__(self, axis: Axis, owned: Numbers, copies: Numbers, counts: Numbers) -> None:
         lent, self._lent = axis.trade(copies, counts)
         self._axis, self._borrowed = axis, counts.tolist()
-        self.owned, self.copies = len(owned), len(copies)
+        self.ids, self.owned, self.copies = owned, len(owned), len(copies)
         # Each row that another rank copies is a hyperedge of one member. A hop then adds up
         # what comes back in a fixed order, which index_add would not keep on a GPU.
         self._loans = Incidences.of(
@@ -78,12 +75,12 @@ class Route:
         rows = empty(x, self.owned + self.copies, *x.shape[1:])
         rows[: self.owned] = x
         self.start_spreading(rows).wait()
-        release(rows, self.copies > self.owned)
+        buffers.release_beside(rows, pool_too=self.copies > self.owned)
         return rows
 
     def _summed(self, rows: Tensor) -> Tensor:
         flat = rows.unsqueeze(-1).flatten(1).contiguous()
         flat = flat if flat.dtype in FULL_PRECISION else flat.double()
         sums = self.collected(*self.start_collecting(flat)).add_(flat[: self.owned])
-        release(flat, self.copies > self.owned)
+        buffers.release_beside(flat, pool_too=self.copies > self.owned)
         return reshaped(sums.to(rows.dtype), (self.owned, *rows.shape[1:]))

@@ -73,8 +73,8 @@ class Rows(Sharded):
     @functools.cached_property
     def outline(self) -> Tensor:
         """The whole tensor on the meta device. A view is given its own, with the true strides."""
-        own = self.local  # Its dim_order would misplace a single row.
-        order = sorted(range(own.dim()), key=lambda d: (-own.stride(d), -own.size(d)))
+        strides, sizes = self.local.stride(), self.local.shape  # dim_order misplaces a single row
+        order = sorted(range(len(sizes)), key=lambda d: (-strides[d], -sizes[d]))
         return torch.empty_permuted(self.shape, order, device="meta")
 
     def full_tensor(self) -> Tensor:

@@ -10,7 +10,6 @@ one of the ranks that touch it *owns* it, and adds up its partial sums. The rest
 """
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +23,6 @@ from ._axes import Axes, Numbers
 from ._folder import check_part
 from ._route import Route
 from ._world import together
-
-
-class Block(NamedTuple):
-    """Some cut hyperedges, and those of them that this rank owns."""
-
-    structure: Incidences
-    route: Route
-    owned: Numbers
 
 
 class Shard:
@@ -69,7 +60,7 @@ class Shard:
             start, end = end, end + int(group.sum())
             owned, copies = np.split(self.edges[start:end], group[:1])
             structure = self._structure(start, end, np.ones(end - start))
-            self.blocks.append(Block(structure, Route(r, owned, copies, group[1:]), owned))
+            self.blocks.append((structure, Route(r, owned, copies, group[1:])))
 
     def weighted(self, scales: NDArray[np.float64]) -> Incidences:
         """The whole hyperedges, given a weight for every hyperedge."""
@@ -88,6 +79,6 @@ def _dealt(arranged: Arrangement, axes: Axes, pairs: Numbers, own: Numbers) -> N
     tally[[r.index, r.size + p.index]] = own
     job = r.size, p.size, arranged.order == "random", arranged.num_e, len(pairs)
     grouped = np.empty_like(pairs), np.zeros(p.size, np.int64)
-    tally, work = r.total(p.total(tally)), r.size * p.size * CLUSTERS
+    tally, work = axes.rows.total(tally), r.size * p.size * CLUSTERS
     calls.call("grid_deal", *job, tally, pairs, *grouped, work=work)
     return p.trade(*grouped)[0]
