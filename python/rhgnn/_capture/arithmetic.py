@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._core.precision import widened
 from . import indices
-from .gathers import Joined, Rows, Term, rows_of
+from .gathers import Joined, Rows, Term, plain_term, rows_of
 from .lazy import Node, form_of, real
 from .rules import ADD, DIVIDE, MULTIPLY, SUBTRACT, is_number, rule, spellings
 from .session import Session, as_factor, is_dense, is_like, may_read
@@ -54,11 +54,8 @@ def _weighted(term: Term, weight: Tensor) -> Term | None:
 
 def _paired(session: Session, a: Node, b: Any) -> Tensor | None:
     """The current call on two plain gathers by the same index."""
-    first, second = form_of(a, Rows), form_of(b, Rows)
-    if not (first and second and len(first.terms) == len(second.terms) == 1):
-        return None
-    ours, theirs = first.terms[0], second.terms[0]
-    if not (ours.is_plain() and theirs.is_plain() and indices.same(ours.index, theirs.index)):
+    ours, theirs = plain_term(a), plain_term(b)
+    if not (ours and theirs and indices.same(ours.index, theirs.index)):
         return None
     if (a.shape, a.dtype, ours.source.shape) != (b.shape, b.dtype, theirs.source.shape):
         return None

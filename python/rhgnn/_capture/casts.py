@@ -10,8 +10,8 @@ from .._core.sparse import Factor
 from .calls import Call
 from .densified import Densified
 from .features import Entries
-from .gathers import Joined, Rows
-from .lazy import Node, form_of
+from .gathers import Joined, Rows, converted_probe
+from .lazy import form_of
 from .rules import ADD, DIVIDE, MULTIPLY, SUBTRACT, rule
 from .session import Session, is_dense
 from .terms import followed_by
@@ -38,10 +38,7 @@ def _cast(session: Session, input: Any, *args: Any, **kwargs: Any) -> Tensor | N
     form = form_of(input, Rows | Joined | Entries | Densified)
     if not form or "memory_format" in kwargs or not input.is_row_major:
         return None
-    call = Call(
-        session.call.func, (torch.empty(0, dtype=input.dtype, device=input.device), *args), kwargs
-    )
-    like = call.run(lambda item: item.stand_in() if isinstance(item, Node) else item)
+    like = converted_probe(session, input, args, kwargs)[1]
     if not is_dense(like) or like.device != input.device or like.dtype == input.dtype:
         return None
     if not (form := _converted(form, like.dtype, like.dtype.itemsize > input.dtype.itemsize)):

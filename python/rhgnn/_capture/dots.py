@@ -11,7 +11,7 @@ from .._core.sparse import dots
 from .._native.torch_internals import reshaped
 from .._sparse import Incidences
 from . import indices
-from .gathers import Rows, Term
+from .gathers import Term, plain_term
 from .lazy import Form, Node, form_of, real
 from .rules import MULTIPLY, rule
 from .session import Session, is_like
@@ -56,9 +56,8 @@ def _dots(session: Session, product: Multiplied, shape: Any, bias: Tensor | None
 
 
 def _plain_terms(*operands: Any) -> list[Term] | None:
-    forms = [form_of(operand, Rows) for operand in operands]
-    is_plain = all(form and len(form.terms) == 1 and form.terms[0].is_plain() for form in forms)
-    return [form.terms[0] for form in forms] if is_plain else None
+    terms = [term for operand in operands if (term := plain_term(operand))]
+    return terms if len(terms) == len(operands) else None
 
 
 @rule(*MULTIPLY, needs_lazy=True)

@@ -34,9 +34,6 @@ class Term(NamedTuple):
     is_own: bool = False
     is_reused: bool = False  # whether the index came in an earlier step
 
-    def is_plain(self) -> bool:
-        return self.index is not None and self.weight is None
-
 
 @dataclass
 class Rows(Form):
@@ -48,6 +45,11 @@ class Rows(Form):
     saves_result: bool = False
 
     is_per_incidence = True
+
+    def plain(self) -> Term | None:
+        """Its only term, if that is a gather with no weight."""
+        term, *others = self.terms
+        return None if others or term.index is None or term.weight is not None else term
 
     def compute(self, node: Node) -> Tensor | None:
         if not self.is_shortcut:
@@ -112,6 +114,11 @@ class _Gather(tracing.Function):
 def as_source(operand: Operand) -> Operand:
     """A form's input. Only the rules for gathered rows may leave those lazy."""
     return real(operand) if isinstance(operand, Node) and operand.is_per_incidence else operand
+
+
+def plain_term(operand: Any) -> Term | None:
+    rows = form_of(operand, Rows)
+    return rows.plain() if rows else None
 
 
 def rows_of(session: Session, operand: Operand) -> Rows:
@@ -270,7 +277,12 @@ def _unchanged(session: Session, input: Any, *args: Any, **kwargs: Any) -> Tenso
         return None
     if session.call.func is Tensor.contiguous and not is_row_major(input):
         return None
+    probe, result = converted_probe(session, input, args, kwargs)
+    return input.tensor() if result is probe else None
+
+
+def converted_probe(session: Session, input: Node, args: Any, kwargs: Any) -> tuple[Tensor, Any]:
+    """An empty tensor like the input, and what the current call makes of that."""
     probe = torch.empty(0, dtype=input.dtype, device=input.device)
     call = Call(session.call.func, (probe, *args), kwargs)
-    is_same = call.run(lambda item: item.stand_in() if isinstance(item, Node) else item) is probe
-    return input.tensor() if is_same else None
+    return probe, call.run(lambda item: item.stand_in() if isinstance(item, Node) else item)

@@ -68,7 +68,7 @@ def _layer_norm(
     if any(type(v) is Node or not is_like(v, input) or v.shape != input.shape[1:] for v in given):
         return None
     joined, weight, bias = form_of(input, Joined), session.stable(weight), session.stable(bias)
-    if joined and all(len(r.terms) == 1 and r.terms[0].is_plain() for r, _ in joined.parts):
+    if joined and all(rows.plain() for rows, _ in joined.parts):
         return session.defer(NormalisedRows(input, weight, bias, eps), input.shape, input)
     if not form_of(input, Compressed | Entries):
         if (copy := lazy_copy(session, input)) is None:

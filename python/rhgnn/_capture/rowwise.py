@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from .._core.projection import projected
 from .calls import Call
-from .gathers import Joined, Rows, Term
+from .gathers import Joined, Rows, Term, plain_term
 from .lazy import Node, form_of, real
 from .rules import rule, second_factor, spellings
 from .session import Session, is_cpu_matrix, is_dense, is_like
@@ -121,8 +121,8 @@ _SAVING_RESULT = _ALONG_A_DIM.union(spellings("tanh", "sigmoid", "exp", "sqrt", 
 @rule(*_ELEMENTWISE.split(), *_SAVING_RESULT, needs_lazy=True)
 @rule(functional.layer_norm, functional.normalize, needs_lazy=True)
 def _of_each_row(session: Session, input: Any = None, *args: Any, **kwargs: Any) -> Tensor | None:
-    func, rows = session.call.func, form_of(input, Rows)
-    if not rows or len(rows.terms) > 1 or not rows.terms[0].is_plain() or kwargs.get("inplace"):
+    func, term = session.call.func, plain_term(input)
+    if not term or kwargs.get("inplace"):
         return None
     operands = Call(func, args, kwargs).operands()
     if func is functional.layer_norm:
@@ -136,7 +136,7 @@ def _of_each_row(session: Session, input: Any = None, *args: Any, **kwargs: Any)
         is_by_row = not operands
     if not is_by_row:
         return None
-    term = owned(rows.terms[0], needs_gradient(input, *operands))
+    term = owned(term, needs_gradient(input, *operands))
     terms = [followed_by(term, input.shape[1:], func, *args, **kwargs)]
     form = Rows(terms, is_shortcut=True, saves_result=func in _SAVING_RESULT)
     return session.defer(form, input.shape, input)

@@ -13,7 +13,7 @@ from .._native.torch_internals import is_learned
 from . import indices
 from .calls import Call
 from .chains import Added, Hop, Reduced, part_of
-from .gathers import Rows, Term, is_rows_dim, rows_of
+from .gathers import Rows, Term, is_rows_dim, plain_term, rows_of
 from .lazy import Form, Node, Operand, form_of, is_row_major, node_of, real
 from .rules import OUT_OF_PLACE, is_number, rule, spellings
 from .session import Session, is_dense, may_read
@@ -111,12 +111,11 @@ def _scatter(
 
 def _is_outdone(onto: Any, rows: Any, reduce: str) -> bool:
     """Whether every gathered value beats all those that are there, as it does an infinity."""
-    form = form_of(rows, Rows)
-    if not form or len(form.terms) > 1 or not form.terms[0].is_plain() or onto.requires_grad:
+    if not (term := plain_term(rows)) or onto.requires_grad:
         return False
     if onto.device.type != "cpu" or isinstance(onto, Node) or not onto.is_contiguous():
         return False
-    source = real(form.terms[0].source).detach()
+    source = real(term.source).detach()
     return bool(source.min() > onto.max() if reduce == "max" else source.max() < onto.min())
 
 

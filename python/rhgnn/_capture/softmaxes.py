@@ -21,7 +21,7 @@ from .._sparse import Incidences
 from . import indices
 from .calls import Call
 from .chains import Reduced
-from .gathers import Rows, Term, is_rows_dim
+from .gathers import Rows, Term, is_rows_dim, plain_term
 from .lazy import Form, Node, form_of, real
 from .rules import ADD, DIVIDE, SUBTRACT, is_number, rule, spellings
 from .scatters import Zeros
@@ -90,10 +90,7 @@ def _shifted(scores: Tensor, index: Tensor, size: int) -> Tensor:
 
 @rule(*SUBTRACT, needs_lazy=True, first=True)
 def _shift(session: Session, input: Any, other: Any) -> Tensor | None:
-    rows = form_of(other, Rows)
-    if not rows or len(rows.terms) > 1 or not (term := rows.terms[0]).is_plain():
-        return None
-    if not _are_peaks(term.source) or not is_dense(input):
+    if not (term := plain_term(other)) or not _are_peaks(term.source) or not is_dense(input):
         return None
     if (input.shape, input.dtype) != (other.shape, other.dtype):
         return None

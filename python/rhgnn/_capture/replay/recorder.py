@@ -173,7 +173,7 @@ class Recorder(Taped):
         """The call has been made, but a replay will end the stretch before it, and make it anew."""
         trace = self._trace
         if own and trace.steps[-1] is own[0]:
-            trace.drop_last()
+            trace.steps.pop()  # a replay is not to run it
         elif own:
             trace.refuse("one of its calls cannot be replayed")
         if any(

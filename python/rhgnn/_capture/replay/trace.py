@@ -134,10 +134,6 @@ class Tracer(TorchFunctionMode):
             del self._known[id(old)]
             self._known[id(new)], value.history = (weakref.ref(new), value), _history(new)
 
-    def drop_last(self) -> None:
-        """Forgets a step that a replay is not to run."""
-        self.steps.pop()
-
     def known(self, tensor: Tensor) -> Value | None:
         ref, value = self._known.get(id(tensor), (None, None))
         return value if ref is not None and ref() is tensor else None
@@ -189,8 +185,7 @@ class Tracer(TorchFunctionMode):
     def whole(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """One of rhgnn's ops, Functions or lookups."""
         if any(type(item) is Lazy for item in leaves((args, kwargs))):
-            make_real(args, kwargs)
-            args, kwargs = mapped(real, args), mapped(real, kwargs)
+            args, kwargs = mapped(real, (args, kwargs))
         with torch_internals.without_torch_function():
             return self._step(Call(func, args, kwargs), None)
 
@@ -200,7 +195,7 @@ class Tracer(TorchFunctionMode):
         tensors = [item for item in leaves((call.args, call.kwargs)) if isinstance(item, Tensor)]
         tracing.local.tracer, tracing.local.running = None, step
         try:
-            if name == "__get__" and not isinstance(result := call.run(_same), Tensor):
+            if name == "__get__" and not isinstance(result := func(*call.args), Tensor):
                 return result
             histories = [(t, self.known(t), _history(t)) for t in tensors]
             result = self._observed(step, effects)
@@ -229,7 +224,8 @@ class Tracer(TorchFunctionMode):
         generator = None if device is None else cuda_graphs.generator(device)
         on_host = torch.default_generator.get_state()
         offset = 0 if generator is None else generator.get_offset()
-        result = step.call.run(_same) if effects is None else effects.watch(step.call)
+        func, args, kwargs = step.call
+        result = func(*args, **kwargs) if effects is None else effects.watch(step.call)
         step.draws_on_host = not on_host.equal(torch.default_generator.get_state())
         step.advance = 0 if generator is None else generator.get_offset() - offset
         if effects is not None and effects.draws and not (step.draws_on_host or step.advance):
@@ -288,7 +284,3 @@ class Tracer(TorchFunctionMode):
         if effects is not None and (effects.is_dynamic or has_sparse):
             step.sizes = [getattr(item, "shape", None) for item in results]
         self.steps.append(step)
-
-
-def _same(item: Any) -> Any:
-    return item
