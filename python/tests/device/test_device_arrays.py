@@ -42,8 +42,13 @@ def moved(m, x):
     return x.to(m.bias.device)
 
 
+def deep(m):
+    """Its gradient passes through too many results for a replay to keep them."""
+    return m.bias.cos().sin().cos().sin().cos()
+
+
 def _twice(m, x):
-    first = m.bias * 2 + moved(m, x)
+    first = deep(m) + moved(m, x)
     if m.edit:
         m.edit(m.array)
     return first * moved(m, x + 1)
@@ -53,12 +58,13 @@ def _twice(m, x):
 # on the CPU may pay for a snapshot.
 READS = {
     "mostly zeros": (lambda m, x: m.linear(moved(m, x)), 0.02, 8, False),
+    "a transposed weight": (lambda m, x: moved(m, x) @ (m.linear.weight * 2).t(), 0.02, 8, False),
     "wide": (lambda m, x: m.linear(moved(m, x)), 1, 8, False),
     "narrow": (lambda m, x: m.linear(moved(m, x)), 1, WIDE, False),
     "a view": (lambda m, x: moved(m, x[:, :8].exp()) + m.bias, 1, 8, False),
     "a gather": (lambda m, x: moved(m, x)[m.vertex[:NUM_V]] + m.bias, 1, 8, False),
     "a constant": (lambda m, x: moved(m, x / (x.abs() + 1).sum().log()) + m.bias, 1, 8, False),
-    "a residual": (lambda m, x: m.bias.cos() + moved(m, x), 1, 8, True),
+    "a residual": (lambda m, x: deep(m) + moved(m, x), 1, 8, True),
     "edited in place": (lambda m, x: m.linear(moved(m, x)).tanh_(), 1, 8, True),
     "a row": (lambda m, x: moved(m, x[m.row] * 2) + m.bias, 1, 8, True),
     "twice": (_twice, 1, 8, True),
@@ -147,6 +153,23 @@ def test_a_result_that_only_the_diverging_call_uses(device, replays):
     assert replays[-2] is None
 
 
+@pytest.mark.parametrize("density", [0.02, 1])
+def test_the_gradient_passes_through_a_weight_that_is_held(at_any_size, replays, density):
+    def first(m, x):
+        weight = (m.linear.weight * 2).t()
+        y = x @ weight
+        if m.diverges:
+            _rewrite(m.array)
+            weight.register_hook(lambda grad: grad * 3)
+        return y
+
+    torch.manual_seed(0)
+    model = Model(first, density, 8)
+    model.original = model.array.copy()
+    assert_alike(twins(model, CPU), stepper(lambda _: False, LATE.__le__), LATE + 1, 1e-3)
+    assert replays[-2] is None and replays[-1]
+
+
 def test_an_array_that_is_expanded(device, replays):
     def step(m, number):
         m.edit, m.diverges = _rewrite if number == LATE else None, number == LATE
@@ -158,6 +181,6 @@ def test_an_array_that_is_expanded(device, replays):
 
 def test_a_table_that_is_too_large_to_copy_gets_no_tape(at_any_size, replays):
     table = torch.from_numpy(np.ones((1 << 21, 4), np.float32))
-    pair = twins(Model(lambda m, x: m.bias.cos() * x[:NUM_V], 1), CPU)
+    pair = twins(Model(lambda m, x: deep(m) * x[:NUM_V], 1), CPU)
     assert_alike(pair, lambda m, _: [m(table)], 6)
     assert not replays

@@ -26,6 +26,8 @@ from .trace import Step, Tracer, Value
 
 # Replaying a call saves about as long as comparing so many bytes takes.
 _BYTES_PER_CALL = 1 << 19
+# A weight comes through so few calls, as in `(w * mask).t()`. Activations are too large to keep.
+_MOST_ANCESTORS = 4
 
 
 class SharedReads:
@@ -35,6 +37,9 @@ class SharedReads:
         self._trace, self._patterns = trace, patterns
         self._reads: dict[Entry, list[Slot]] = {}
         self._digests = collections.defaultdict[Slot, set[Any]](set)
+        # The earlier results that each call's gradient passes through, if all of them can be kept.
+        self._ancestors: dict[Entry, dict[Entry, Value]] = {}
+        self._makers: dict[Any, Entry] = {}
 
     def note(self, entry: Entry, call: Call, steps: list[Step], result: Any) -> None:
         """The program's call has just been made, in these steps."""
@@ -50,7 +55,24 @@ class SharedReads:
         for slot in read:
             if not self._patterns.values[slot].varies():
                 self._digests[slot].add(_digest(self._patterns.externals[slot]))
-        entry.shortcut = self._shortcut(call, steps, result) if read else None
+        if not isinstance(result, Tensor) or any(step.written for step in steps):
+            return
+        if (ancestors := self._ancestors_of(call)) is not None:
+            self._ancestors[entry] = ancestors
+            entry.shortcut = self._shortcut(call, steps, result) if read else None
+            if type(result) is not Lazy and result.is_cpu:
+                self._makers.setdefault(self._trace.known(result), entry)
+
+    def _ancestors_of(self, call: Call) -> dict[Entry, Value] | None:
+        """A kept result's gradient would go round any of them that was made again."""
+        found: dict[Entry, Value] = {}
+        for item in call.operands():
+            if id(item) in self._patterns.by_id or not (type(item) is Lazy or item.requires_grad):
+                continue
+            if (value := self._trace.known(item)) is None or value not in self._makers:
+                return None
+            found |= self._ancestors[self._makers[value]] | {self._makers[value]: value}
+        return found if len(found) <= _MOST_ANCESTORS else None
 
     def _slots_of(self, operands: Any) -> list[Slot]:
         values = (self._trace.known(item) for item in leaves(operands) if isinstance(item, Tensor))
@@ -62,12 +84,6 @@ class SharedReads:
 
     def _shortcut(self, call: Call, steps: list[Step], result: Any) -> Call | None:
         """A call on the table's values that gives the same result, whatever NumPy has done."""
-        # A kept result's gradient would go round the earlier results that are made again.
-        for item in call.operands():
-            if id(item) not in self._patterns.by_id and (type(item) is Lazy or item.requires_grad):
-                return None
-        if not isinstance(result, Tensor) or any(step.written for step in steps):
-            return None
         is_lazy = type(result) is Lazy
         if not is_lazy and any(share_memory(result, item) for item in call.operands()):
             return None
@@ -95,11 +111,14 @@ class SharedReads:
         for entry, read in self._reads.items():
             volatile = [s for s in read if values[s] not in compared and s in unsafe]
             needed = [item for item in leaves(entry.shortcut or ()) if type(item) is Value]
+            needed += self._ancestors[entry].values() if needed else ()
             size = sum(v.nbytes for v in needed if not all(m.is_external for m in v.memories))
             is_smaller = size <= sum(values[slot].nbytes for slot in volatile)
             is_edited = any(memory.last_write >= 0 for v in needed for memory in v.memories)
             if needed and volatile and is_smaller and not is_edited:
                 kept += needed
+                for ancestor, value in self._ancestors[entry].items():
+                    ancestor.shortcut = Call(_itself, (value,), {})
             else:
                 entry.shortcut, copied = None, copied + volatile
         if sum(values[slot].nbytes for slot in copied) > _BYTES_PER_CALL * len(self._reads):
@@ -115,6 +134,10 @@ class SharedReads:
             entry.shared = [slot for slot in entry.shared if slot in wanted]
         digested = constants & self._digests.keys()
         return [slot for slot in digested if self._digests[slot] != {_digest(given[slot])}]
+
+
+def _itself(tensor: Tensor) -> Tensor:
+    return tensor
 
 
 def is_volatile(session: Session, tensor: Tensor) -> bool:

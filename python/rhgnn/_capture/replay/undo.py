@@ -60,7 +60,8 @@ def remake(
         for owner, old in now.values():
             _restore(owner, old)
     # Each placeholder takes its value's Python object over, so nothing else may have that.
-    taken, values = {*map(id, externals.values())}, [real(made[slot]) for slot in held]
+    taken = {id(tensor) for slot, tensor in externals.items() if type(slot) is Slot}
+    values = [real(made[slot]) for slot in held]
     for place, value in enumerate(values):
         if id(value) in taken:
             with torch.set_grad_enabled(value.requires_grad):
