@@ -38,6 +38,8 @@ class Turn:
         kwargs: dict[str, Any],
     ) -> None:  # fmt: skip
         self.history, self.module, self.may_replay, size = history, module, may_replay, 0
+        if torch.jit.is_tracing():  # then sizes are tensors, and no session watches the call
+            args, kwargs = (), {}
         for arg in (*args, *kwargs.values()):
             if isinstance(arg, Tensor) and not arg.is_nested:
                 size = max(size, arg.numel())
