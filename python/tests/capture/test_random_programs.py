@@ -266,12 +266,14 @@ def observer(seed):
 
 
 class Rounding(torch.overrides.TorchFunctionMode):
-    """Rounds means otherwise, which breaks a tie between two that happen to be equal."""
+    """Rounds means and products otherwise, which breaks a tie between two that are equal."""
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
         if func is torch.Tensor.mean and result.dim() == 2:
             return result * (1 + 1e-15 * torch.arange(len(result), dtype=result.dtype))[:, None]
+        if func is torch.Tensor.matmul and result.shape[-1] == COUNT:
+            return result * (1 + 1e-15 * torch.arange(COUNT, dtype=result.dtype))
         return result
 
 
