@@ -15,6 +15,7 @@ from .._core.step import Step, steps_of
 from .._hypergraph.files import FilePath
 from .._hypergraph.hypergraph import Hypergraph, groups_of
 from .._hypergraph.overrides import stock_structure_of
+from .._native import heap
 from . import _world
 from ._arrangement import Arrangement, arrange
 from ._axes import Axes
@@ -92,7 +93,9 @@ def parallelize(
     # Hosts of different kinds could round a tie differently.
     axes = Axes(_world.from_all(best)[0], device, timeout)
     job = model, steps, arranged, axes, blocks
-    return ShardedModel(*job) if steps else ShardedModule(hg, tables, *job)
+    net = ShardedModel(*job) if steps else ShardedModule(hg, tables, *job)
+    heap.trim()  # A step's large tensors bypass the heap, so they cannot reuse what this freed.
+    return net
 
 
 def _checked_steps(model: nn.Module, grid: Grid | None, ranks: int) -> list[Step]:
