@@ -93,7 +93,7 @@ func PickOwners(reported []int, numE int, counts []int) {
 }
 
 // ShardBlocks is the number of blocks in which a rank's cut hyperedges travel.
-func ShardBlocks(cut float64) int { return shard.Blocks(cut) }
+func ShardBlocks(cut, vertices float64) int { return shard.Blocks(cut, vertices) }
 
 // OrderEdges sorts a rank's hyperedges by block and by owner. See shard.Order.
 func OrderEdges(pairs []shard.Pair, edges, owners []int, numE, rank, r int, sizes []int) {

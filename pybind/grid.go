@@ -86,9 +86,9 @@ func rh_grid_owners(count, numE, r int, reported, counts unsafe.Pointer) *C.char
 }
 
 //export rh_grid_blocks
-func rh_grid_blocks(cut int, blocks *int) *C.char {
+func rh_grid_blocks(cut, vertices int, blocks *int) *C.char {
 	return guard(func() error {
-		*blocks = gocore.ShardBlocks(float64(cut))
+		*blocks = gocore.ShardBlocks(float64(cut), float64(vertices))
 		return nil
 	})
 }

@@ -159,7 +159,7 @@ func (s *step) aggregate(load shard.Load, width, times float64) {
 	moved := load.VertexRows + load.EdgeRows
 	local := load.Vertices + load.Guests
 	written := 2*load.Vertices + local + moved
-	blocks, calls := float64(shard.Blocks(load.Cut)), 6.0
+	blocks, calls := float64(shard.Blocks(load.Cut, local)), 6.0
 	if s.r > 1 {
 		written, calls = written+local+2*load.Cut, calls+routeCalls*blocks
 	}
@@ -178,7 +178,7 @@ func (s *step) aggregate(load shard.Load, width, times float64) {
 	// A rank cannot have more partners than rows to send.
 	s.send(s.p, 1, exposed*times*min(2*float64(s.p-1), load.VertexRows), times*load.VertexRows*width)
 	s.send(s.r, s.c*s.p, times*min(2*blocks*float64(s.r-1), load.EdgeRows), times*load.EdgeRows*width)
-	s.passing = max(s.passing, (load.Vertices+2*local+load.Guests+1.5*load.Cut)*width)
+	s.passing = max(s.passing, (load.Vertices+2*local+load.Guests+min(1.5, 6/blocks)*load.Cut)*width)
 }
 
 // send spreads messages evenly over an axis of n ranks, whose numbers are stride apart.

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"math"
 	"math/bits"
 	"slices"
 	"sort"
@@ -52,9 +53,13 @@ func Group(pairs []Pair, numE int, parts []int32, grouped []Pair, sizes []int) {
 	}
 }
 
-// Blocks is the number of blocks in which cut hyperedges travel, if a rank has so many on
-// average. A block of fewer than 2048 rows costs more in messages than it hides.
-func Blocks(cut float64) int { return int(min(cut/2048+1, 4)) }
+// Blocks is the number of blocks in which cut hyperedges travel, if a rank has so many of them
+// and of vertices on average. A block of fewer than 2048 rows costs more in messages than it hides.
+// Each block takes a pass over the vertices, so beyond four, blocks only keep a rank from holding
+// more of their rows than of its own.
+func Blocks(cut, vertices float64) int {
+	return int(min(cut/2048+1, max(4, math.Ceil(cut/max(vertices, 1))), 16))
+}
 
 // Order sorts a rank's hyperedges into groups, and rewrites the pairs' places to match. Group 0
 // is the whole ones. Then each block has a group of those that this rank owns, and one for each

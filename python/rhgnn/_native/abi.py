@@ -63,7 +63,7 @@ EXPORTS: dict[str, tuple[type, ...]] = {
     "grid_number_rows": (INT, INT, INT, PTR, PTR, PTR, PTR),
     "grid_number_edges": (INT, INT, INT, PTR, PTR, PTR),
     "grid_owners": (INT, INT, INT, PTR, PTR),
-    "grid_blocks": (INT, PTR),
+    "grid_blocks": (INT, INT, PTR),
     "grid_order": (INT, INT, INT, INT, INT, INT, PTR, PTR, PTR, PTR),
     "grid_count": (PTR, INT, INT, INT, INT, INT, PTR, PTR, PTR, PTR, PTR),
     "grid_rank": (PTR, PTR),

@@ -53,7 +53,7 @@ def parallelize(
         features: The whole features. ``"auto"`` only looks at how sparse they are; without them it
             goes by the folder's, or assumes that they are dense.
         order: As for ``write_shards``. A folder keeps its own.
-        blocks: How many blocks a rank's cut hyperedges travel in. By default 1 to 4, by size.
+        blocks: How many blocks a rank's cut hyperedges travel in. By default 1 to 16, by size.
         machine: A file from ``rhgnn plan --calibrate``, for ``"auto"``.
         timeout: The seconds that a rank waits for another before it raises an error, or on NCCL
             ends its process. A default process group that the program started keeps its own.

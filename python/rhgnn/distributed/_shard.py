@@ -48,8 +48,8 @@ class Shard:
         asked, counts = r.trade(touched := touched[: by_judge.sum()], by_judge)
         calls.call("grid_owners", len(asked), arranged.num_e, r.size, asked, np.array(counts))
         owners = r.trade(asked, counts)[0]
-        shared = int(r.total(np.array([np.count_nonzero(owners >= 0)]))[0])
-        blocks = shared and (blocks or calls.count("grid_blocks", shared // r.size))
+        cut, held = r.total(np.array([np.count_nonzero(owners >= 0), self.rows])).tolist()
+        blocks = cut and (blocks or calls.count("grid_blocks", cut // r.size, held // r.size))
         groups = np.zeros(1 + blocks * (1 + r.size), np.int64)
         arrays = pairs, touched, owners, groups
         calls.call("grid_order", *sizes, r.index, len(touched), len(groups), *arrays)
