@@ -1,6 +1,7 @@
 """The folder of shards: a manifest, and .npy arrays of which each rank maps one run."""
 
 import contextlib
+import glob
 import json
 import os
 import shutil
@@ -80,20 +81,20 @@ def write_shards(
 def replacing(target: Path) -> Iterator[Path]:
     """Yields an empty folder, which becomes ``target`` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    # A writer that is killed between the two renames leaves the only whole copy here.
-    old = target.with_name(f".{target.name}.rhgnn-old")
     with drafted(target.parent, "") as draft:
+        # A writer that is killed between the two renames leaves the only whole copy here.
+        old = target.with_name(f".{target.name}{draft.stem}.old")
         draft.mkdir()
         yield draft
         try:
             if target.exists():
-                shutil.rmtree(old, ignore_errors=True)
                 target.rename(old)
             draft.rename(target)
         finally:
             if old.exists() and not target.exists():
                 old.rename(target)
-    shutil.rmtree(old, ignore_errors=True)
+    for old in target.parent.glob(f".{glob.escape(target.name)}.rhgnn-*"):
+        shutil.rmtree(old, ignore_errors=True)
 
 
 def check_replaceable(folder: Path) -> None:

@@ -111,11 +111,19 @@ def test_the_next_write_removes_what_a_killed_one_left(tmp_path, moment):
     (killed,) = ranks.outcomes(1, jobs.die_while_sharding, folder, moment)
     assert isinstance(killed, ranks.Died) and killed.args == (-9,)
     assert any(path.is_dir() for path in tmp_path.glob(".rhgnn-*"))
-    assert (
-        open_shards(folder if moment == "writing" else tmp_path / ".shards.rhgnn-old").num_v == 61
-    )
+    (whole,) = [folder] if moment == "writing" else tmp_path.glob(".shards.rhgnn-*.old")
+    assert open_shards(whole).num_v == 61
     write(folder)
     assert os.listdir(tmp_path) == ["shards"]
+
+
+def test_earlier_shards_that_cannot_be_removed_do_not_stop_a_write(tmp_path, monkeypatch):
+    folder = write(tmp_path / "shards")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)
+        write(folder), write(folder)
+    assert len(os.listdir(tmp_path)) == 3
+    assert open_shards(write(folder)).num_v == 61 and os.listdir(tmp_path) == ["shards"]
 
 
 @pytest.mark.parametrize("locks", ["work", "fail", "are another host's"])
