@@ -146,7 +146,7 @@ def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
     return POOL.allocate(like.dtype, shape)[0]
 
 
-def release_beside(x: torch.Tensor, pool_too: bool = False) -> None:
+def release_beside(x: torch.Tensor) -> None:
     """Gives back what the allocators keep for reuse, if x is large enough for that to matter.
 
     glibc cannot reuse the hole of an aligned block for another of its size, so its heap would
@@ -154,8 +154,7 @@ def release_beside(x: torch.Tensor, pool_too: bool = False) -> None:
     """
     if x.is_cpu and x.nbytes > _LARGE:
         heap.trim()
-        if pool_too:
-            POOL.drop_idle()
+        POOL.drop_idle()
 
 
 def _after_fork() -> None:

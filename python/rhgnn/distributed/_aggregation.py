@@ -10,7 +10,6 @@ from torch import Tensor
 
 from .._core.aggregate import linear
 from .._core.config import config
-from .._native import buffers
 from .._sparse import Incidences, maps
 from .._sparse.maps import Scalings
 from ._axes import LinearMap, empty
@@ -47,7 +46,6 @@ class Aggregation:
         # The ranks that this one exchanges rows with have no columns either, so none waits.
         if x.shape[1] == 0:
             return x.clone()
-        buffers.release_beside(x)
         x, guests = x.contiguous(), self._shard.guests
         x = x if before is None else torch.mul(x, before.to(x.dtype), out=empty(x, *x.shape))
         y = guests.summed(self._hops(guests.with_copies(x)))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.aggregate import linear
+from .._native import buffers
 from .._ops import reduce, softmax
 from .._ops.activate import activate
 from .._ops.backends import dropout
@@ -103,7 +104,9 @@ class _Pairs(Layout):
         return self.view.route.with_copies(own) if of_edges else own
 
     def _completed(self, sums: Tensor, of_edges: bool) -> Rows:
-        return Rows(self.view.route.summed(sums) if of_edges else sums, self.view.sides[of_edges])
+        y = Rows(self.view.route.summed(sums) if of_edges else sums, self.view.sides[of_edges])
+        buffers.release_beside(sums)
+        return y
 
     def propagate(self, x: Tensor, code: int, rows: int) -> Tensor:
         scaled, hops = self.view.scaled(code & maps.both_hops(-1), x.dtype), code & maps.HOPS
@@ -165,13 +168,14 @@ class _SumOfEdges(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, values: Tensor, route: Route, local: Incidences) -> Tensor:
         ctx.hop = route, local
-        ctx.save_for_backward(x, values)
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, values)
         return reduce.segment_sum(route.with_copies(x), values, None, False, local)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
         (x, values), (route, local), grad, dots = ctx.saved_tensors, ctx.hop, grads[0], None
-        if ctx.needs_input_grad[1]:
+        buffers.release_beside(grad)
+        if x is not None:
             dots = reduce.pair_dots(grad, route.with_copies(x), None, values.shape[1], local)
         return route.summed(reduce.segment_sum(grad, values, None, True, local)), dots, None, None
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._core.precision import FULL_PRECISION
-from .._native import buffers, calls
+from .._native import calls
 from .._native.torch_internals import reshaped
 from .._ops.map import propagate
 from .._sparse import Incidences, maps
@@ -75,12 +75,10 @@ class Route:
         rows = empty(x, self.owned + self.copies, *x.shape[1:])
         rows[: self.owned] = x
         self.start_spreading(rows).wait()
-        buffers.release_beside(rows, pool_too=self.copies > self.owned)
         return rows
 
     def _summed(self, rows: Tensor) -> Tensor:
         flat = rows.unsqueeze(-1).flatten(1).contiguous()
-        flat = flat if flat.dtype in FULL_PRECISION else flat.double()
+        flat = flat if flat.dtype in FULL_PRECISION or flat.is_complex() else flat.double()
         sums = self.collected(*self.start_collecting(flat)).add_(flat[: self.owned])
-        buffers.release_beside(flat, pool_too=self.copies > self.owned)
         return reshaped(sums.to(rows.dtype), (self.owned, *rows.shape[1:]))
