@@ -32,6 +32,7 @@ from .projection import (
     usable_weight,
 )
 from .reuse import strategy_bits
+from .sharded import Sharded
 from .step import Step
 
 # Below this share of active vertices, separate passes leave the others out.
@@ -49,6 +50,8 @@ def run(step: Step, x: Tensor, structure: Incidences) -> Tensor:
         y = _run_bound(step, planned, x, structure)
         if y is not None:
             return y
+    if isinstance(x, Sharded):  # The hop's error will say that these are not its hyperedges.
+        return _run_unplanned(step, x, structure)
     check_features(x, structure.num_v, "vertices")
     weight = usable_weight(linear, x) if own is None else None
     if weight is not None and (bias is None or linear.bias is None):

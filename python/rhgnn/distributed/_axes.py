@@ -66,16 +66,13 @@ class Axis:
             return out
 
         there, back = partial(swapped, sent, received), partial(swapped, received, sent)
-        return LinearMap.apply(x, there, back)
+        return LinearMap.apply(x, there, back) if self.size > 1 else x
 
     def start_shift(self, x: Tensor, out: Tensor, steps: int) -> list[Any]:
         """Sends x so many ranks on, around a ring, and receives from as far back."""
         transfers = [
-            dist.P2POp(op, rows, dist.get_global_rank(self.group, peer % self.size), self.group)
-            for op, rows, peer in (
-                (dist.irecv, out, self.index - steps),
-                (dist.isend, x, self.index + steps),
-            )
+            dist.P2POp(op, rows, group=self.group, group_peer=(self.index + step) % self.size)
+            for op, rows, step in ((dist.irecv, out, -steps), (dist.isend, x, steps))
             if rows.numel()
         ]
         return dist.batch_isend_irecv(transfers) if transfers else []

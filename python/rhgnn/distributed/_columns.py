@@ -18,19 +18,16 @@ def project(axis: Axis, x: Tensor, weight: Tensor) -> Tensor:
     if axis.size == 1:
         return product(x, weight)
     pieces = weight.split(shares(len(weight), axis.size))
-    total: Tensor | None = None
-    arriving: Tensor | None = None
-    transfers: list[Any] = []
+    terms, transfers = list[Tensor](), list[Any]()  # The terms are the total and the next to add.
     for steps in reversed(range(axis.size)):
         partial = product(x, pieces[(axis.index + steps) % axis.size])
         while transfers:
             transfers.pop().wait()
-        if arriving is not None:
-            total = arriving if total is None else total.add_(arriving)
+        if len(terms) > 1:
+            terms[0].add_(terms.pop())
         if steps:
-            arriving = _Shift.apply(partial, axis, steps, len(pieces[axis.index]), transfers)
-    assert total is not None
-    return total.add_(partial)
+            terms.append(_Shift.apply(partial, axis, steps, len(pieces[axis.index]), transfers))
+    return terms[0].add_(partial)
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class Layout:
 
     def gather(self, own: Tensor) -> Tensor:
         """All rows, on every rank. The ranks' gradients of them are averaged, not added."""
-        if (own := own.view_as(own)).requires_grad:
-            own.register_hook(lambda grad: grad / self.world.size)
-        refuse_shares(own, self.world)
-        return mark_whole(self.take(own, torch.arange(self.total)), "net.gather")
+        route, places = self.route(torch.arange(self.total))
+        refuse_shares(own := own.view_as(own), self.world)
+        rows = LinearMap.apply(own, route.with_copies, lambda g: route.summed(g) / self.world.size)
+        return mark_whole(rows.index_select(0, places), "net.gather")

@@ -94,7 +94,8 @@ def in_blocks(x: Rows) -> DTensor:
     even = x.rows.even(x.rows.total)
     own = part(x.detach(), even, x.axis).contiguous()
     mesh = DeviceMesh.from_group(even.world.group, x.device.type)
-    return DTensor.from_local(own, mesh, [Shard(x.axis)], shape=x.shape, stride=(x.shape[1], 1))
+    stride = x.outline.contiguous().stride()
+    return DTensor.from_local(own, mesh, [Shard(x.axis)], shape=x.shape, stride=stride)
 
 
 def shard_like(like: Any, given: Any) -> Any:
@@ -124,12 +125,13 @@ def borrow(tensors: Iterable[Any], axes: Axes) -> dict[Any, Tensor]:
     blocks = {}
     for sharers, group in groups.items():
         own, p = [x.to_local() for x in group], axes.p
-        flat = sum_shares(torch.cat([t.flatten() for t in own]), sharers)
+        # As a column, since cat's gradient skips an empty vector, and so a rank its messages.
+        flat = sum_shares(torch.cat([t.reshape(-1, 1) for t in own]), sharers)
         shapes, sizes = [tuple(t.shape) for t in own], [[t.numel() for t in own]]
         if sharers is axes.r and p.size > 1:
             shapes = [(len(x), t.shape[1]) for x, t in zip(group, own, strict=True)]
             sizes = [[shares(n, p.size)[k] * width for n, width in shapes] for k in range(p.size)]
-            flat = p.swap(flat.repeat(p.size), [len(flat)] * p.size, list(map(sum, sizes)))
+            flat = p.swap(flat.repeat(p.size, 1), [len(flat)] * p.size, list(map(sum, sizes)))
         pieces = flat.split([size for of_rank in sizes for size in of_rank])
         for i, (x, shape) in enumerate(zip(group, shapes, strict=True)):
             block = torch.cat(pieces[i :: len(group)]).view(shape)

@@ -59,6 +59,8 @@ def _contiguous(_: Any, x: Rows) -> Tensor:
 
 @rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as")
 def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
+    require(torch.dtype not in map(type, args))
+    func = Tensor.reshape if func.__name__ == "view" else func  # Ranks may differ in their strides.
     outlines = map_leaves(Rows, lambda t: t.outline, (x, *args))
     shape, expands = list((whole := func(*outlines, **kwargs)).shape), "expand" in func.__name__
     if not isinstance(x, Rows):
@@ -66,7 +68,7 @@ def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     before, last = math.prod(x.shape[: x.axis]), x.axis + len(shape) - x.dim()
     axes = [last] if expands else [i for i in range(len(shape)) if math.prod(shape[:i]) == before]
     axes = [i for i in axes if shape[i] == x.rows.total]
-    require(axes and torch.dtype not in map(type, args))
+    require(axes)
     shape[axes[0]] = len(x.rows.ids)
     return x.like(x.local.expand(shape) if expands else x.local.reshape(shape), axes[0], whole)
 
@@ -138,7 +140,8 @@ def _contracted(call: Any, operands: Any, inputs: list[str], output: str) -> Ten
     """A product whose dimensions have letters, as in einsum."""
     pairs = list(zip(operands, inputs, strict=True))
     x, row = next((t, letters[t.axis]) for t, letters in pairs if isinstance(t, Rows))
-    require(all(letters.count(row) < 2 for letters in inputs))
+    for t, letters in pairs:  # A whole operator, as in G @ h, would give every rank a whole matrix.
+        require(letters.count(row) <= (row in output or isinstance(t, Rows)))
     y = call(*(part(t, x.rows, s.index(row) if row in s else None) for t, s in pairs))
     return x.like(y, output.index(row)) if row in output else x.rows.summed(y)
 

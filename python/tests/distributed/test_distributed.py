@@ -56,7 +56,9 @@ LEARNED = [
     Case("2x2x2", "UniSAGE", (1, 16, 2), num_v=3, num_e=4),
     Case("1x4x1", "UniSAGE", (2, 16, 2), num_v=3, num_e=4),
 ]
+PENALISED = [Case("2x1x1"), Case("2x1x2", "HGCN"), Case("1x2x2", "UniSAGE", (1, 9, 2))]
 CALLS = [
+    *((jobs.penalised, case) for case in PENALISED),
     *((jobs.learned_inputs, case) for case in LEARNED),
     (jobs.shares_of_gradients, "2x1x1"),
     *((jobs.train, case) for case in CASES),
@@ -108,6 +110,14 @@ def test_what_feeds_a_sharded_model_gets_one_process_s_gradient_on_every_rank(ca
     expected = jobs.learned_inputs(case, sharded=False)
     assert expected["own rows"]["table"].any() and expected["gathered"]["table"].any()
     for found in results(jobs.learned_inputs, case):
+        torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-10)
+
+
+@pytest.mark.parametrize("case", PENALISED, ids=str)
+def test_a_gradient_of_a_gradient_is_one_process_s(case):
+    expected = jobs.penalised(case, sharded=False)
+    assert expected["x"].any()
+    for found in results(jobs.penalised, case):
         torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-10)
 
 

@@ -78,9 +78,11 @@ class Embedded(nn.Module):
         self.hg, self.table = hg, nn.Embedding(hg.num_v, HIDDEN)
         self.offsets = nn.Parameter(torch.randn(hg.num_v, CLASSES))
         self.conv = rhgnn.nn.UniSAGEConv(HIDDEN, CLASSES, is_last=True)
+        self.register_buffer("norms", torch.zeros(hg.num_v))
 
     def forward(self):
         h = self.table(torch.arange(self.hg.num_v)) + self.hg.v2v(self.table.weight, "max")
+        self.norms = h.detach().norm(dim=1)
         return self.conv(h, self.hg) + self.offsets
 
 
@@ -289,8 +291,7 @@ F.dropout(h.T, 0.5).T + torch.randn_like(h.T).T
 F.dropout(h.view(61, 3, 4).transpose(1, 2), 0.5).flatten(1)
 h.type_as(other=h) * h.new_tensor([2.0]) * h.detach().frexp()[0]
 h * torch.maximum(h.detach(), _RAMP, out=torch.empty_like(h))
-h @ (h.T @ h) + _RAMP @ torch.einsum("nd,ne->de", h.sin(), _RAMP) + h[:, 0] @ h
-h + (_RAMP @ _RAMP.T) @ h
+h @ (h.T @ h) + _RAMP @ torch.einsum("nd,ne->de", h.sin(), h * _RAMP) + h[:, 0] @ h
 h[hg.v2e_src] * hg.v2e(h)[hg.v2e_dst]""".splitlines()
 # These run on one hyperedge, whose row looks like a dimension of size 1, and on weighted vertices.
 SINGLE = ["hg.v2e(h)[None].sum(0)", "hg.v2e(h)[:, None].sum(1)", "h.T * torch.tensor(hg.v_weight)"]
@@ -301,9 +302,11 @@ ONE_ROW = """(h[:, :3].contiguous().mul_(2), h)[1]
 (h.view(-1, 3, 4).contiguous().mul_(2), h)[1]
 ((g := h.T * 2).contiguous().mul_(2), g)[1].T
 F.dropout(h.T, 0.5).T + F.dropout(h.T.contiguous(), 0.5).T + F.dropout(h.T * 2, 0.5).T
+(h.T.contiguous().T * 2).T.view(3, 4, -1).sum(0).T
 F.dropout(h.T[None], 0.5)[0].T""".splitlines()
 # And each of these must raise an error that has the word after the colon.
 REFUSED = """h @ h.T: matmul
+(_RAMP @ _RAMP.T) @ h: matmul
 torch.einsum("nd,md->nm", h, h): einsum
 h[:5]: __getitem__
 h[0]: __getitem__
@@ -339,6 +342,7 @@ h.detach().numpy(): numpy
 h.tolist(): tolist
 _Reversed.apply(h): clone
 rhgnn.Hypergraph(61, [[0, 1]]).v2v(h): other than the sharded
+rhgnn.nn.HGNNConv(12, 3).double()(h, rhgnn.Hypergraph(61, [[0, 1]])): other than the sharded
 hg.L_HGNN: matrices
 hg.v2e_of_group("main", h): groups
 rhgnn.nn.HyperGCNConv(12, 3).double()(h, hg): sharded""".splitlines()
