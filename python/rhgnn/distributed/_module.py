@@ -19,7 +19,7 @@ from ._world import from_all
 
 
 class ShardedModule(ShardedModel):
-    """``hypergraph`` stands for the whole one, which was ``given``."""
+    """``hypergraph`` stands for the whole one, which was ``given``. ``held`` says where it was."""
 
     def __init__(self, given: Any, tables: dict[Tensor, int], *job: Any) -> None:
         super().__init__(*job)
@@ -28,10 +28,10 @@ class ShardedModule(ShardedModel):
         weights: Any = getattr(given, "_v_weight", hyperedges)
         self.hypergraph = ours = assemble(Hypergraph, hyperedges, weights, self._axes.device)
         self._swapped = lambda hg: ours if hg is given else hg
-        self._is_held = False
-        for attributes in map(vars, self.module.modules() if isinstance(given, Hypergraph) else ()):
-            for name in [name for name, value in attributes.items() if value is given]:
-                attributes[name], self._is_held = ours, True
+        holders = map(vars, self.module.modules() if isinstance(given, Hypergraph) else ())
+        self.held = [(own, name) for own in holders for name in own if own[name] is given]
+        for attributes, name in self.held:
+            attributes[name] = ours
         replicate(self.module, self._rows, tables)
         self._agree([])
 
@@ -41,7 +41,7 @@ class ShardedModule(ShardedModel):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Passes the hypergraph second, unless it is an argument or an attribute already."""
         args, kwargs = map_leaves(Hypergraph, self._swapped, (args, kwargs))
-        if not (self._is_held or any(arg is self.hypergraph for arg in leaves((args, kwargs)))):
+        if not (self.held or any(arg is self.hypergraph for arg in leaves((args, kwargs)))):
             args = *args[:1], self.hypergraph, *args[1:]
         self._agree([t for t in leaves((args, kwargs)) if type(t) in (Tensor, torch.nn.Parameter)])
         return map_leaves(Tensor, self._returned, self.module(*args, **kwargs))

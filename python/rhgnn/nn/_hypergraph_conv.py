@@ -9,6 +9,7 @@ from .._core.aggregate import inverse, linear, reduce
 from .._core.checks import check_features, check_matrix, checked_choice, checked_count, per_item
 from .._core.precision import dense, narrowed, widened
 from .._core.projection import head_scores, project, project_with_scores
+from .._core.sharded import Sharded
 from .._core.step import Step, refusal
 from .._hypergraph.hypergraph import Hypergraph, on_device, valued_structure_of
 from .._native import streams
@@ -41,6 +42,8 @@ class LazyGlorotLinear(nn.LazyLinear):
 def structure_for(
     x: Tensor, hyperedges: Tensor | Hypergraph, num_edges: int | None, may_list: bool = False
 ) -> Incidences:
+    if isinstance(hyperedges, Sharded) and (hyperedges := hyperedges.hypergraph) is None:
+        raise NotImplementedError("a sharded hyperedge_index cannot be edited: pass the hypergraph")
     if isinstance(hyperedges, Tensor):
         check_matrix(x)
         if not hyperedges.is_cpu:

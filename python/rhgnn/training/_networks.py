@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from rhgnn import Hypergraph, accelerate, models
+from rhgnn._core.sharded import Sharded
 from rhgnn.tasks import HyperedgeScorer
 from rhgnn.training._errors import UsageError, option
 from rhgnn.training._run import Run
@@ -43,7 +44,14 @@ class ByIndex(nn.Module):
         self.module = module
 
     def forward(self, X: Tensor, hg: Hypergraph) -> Tensor:
-        return self.module(X, torch.stack([hg.v2e_src, hg.v2e_dst]))
+        return self.module(X, index_of(hg))
+
+
+def index_of(hg: Hypergraph) -> Tensor:
+    index = torch.stack([hg.v2e_src, hg.v2e_dst])
+    if isinstance(index, Sharded):
+        index.hypergraph = hg
+    return index
 
 
 def encoder_of(network: nn.Module) -> nn.Module:

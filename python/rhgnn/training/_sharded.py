@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from rhgnn._data.dataset import SPLITS
+from rhgnn._hypergraph.hypergraph import Hypergraph, groups_of, valued_structure_of
 from rhgnn.training import _checkpoint as checkpoint
 from rhgnn.training._errors import TrainingWarning, UsageError, option
 from rhgnn.training._fit import resume
 from rhgnn.training._learner import Learner
-from rhgnn.training._networks import build_network
+from rhgnn.training._networks import ByIndex, build_network, index_of
 from rhgnn.training._placement import device_of
 from rhgnn.training._preparation import standardized, started
 from rhgnn.training._problem import Problem
@@ -105,12 +106,21 @@ def learner_of(
             run, features, labels = problem.run, problem.standardized, problem.targets
             del problem
         model = build_network(run, settings.model).to(device)
+        if not in_folder:
+            given = hg = _used_by(model, hg)
     loop = [settings.epochs, settings.patience, settings.save_every, settings.save is not None]
     _world.check_same(settings=run.settings, schedule=[*loop, len(run.losses)])
     try:
         network = parallelize(model, given, grid, features=features, **passed)
     except TypeError as error:
         raise UsageError(f"{option('model', run.settings['model'])}: {error}") from error
+    if isinstance(model, ByIndex) and in_folder:
+        has_repeats = valued_structure_of(network.hypergraph).counts is not None
+        if has_repeats or (hg.weights != 1).any():
+            raise UsageError(
+                f"the shards in {source.name} have weights or repeated members, which the model's "
+                "hyperedge_index would lack: train on their file"
+            )
     rows, features = network.local_rows, network.local_features(features)
     if in_folder and run.scaling is not None:
         own_columns = _grid.share(run.in_channels, network.grid.c, network.mesh.get_local_rank(1))
@@ -122,6 +132,18 @@ def learner_of(
     if saved is not None:
         resume(learner, saved, settings)
     return learner
+
+
+def _used_by(model: torch.nn.Module, hg: Hypergraph) -> Hypergraph:
+    """The hypergraph to shard. A module may hold the one that ``hg`` is a clone of."""
+    if isinstance(model, ByIndex):  # An index has no weights and no repeats.
+        return Hypergraph.from_hyperedge_index(index_of(hg), hg.num_v, hg.num_e)
+    views = groups_of(hg).views()
+    for held in (value for module in model.modules() for value in vars(module).values()):
+        is_clone = isinstance(held, Hypergraph) and groups_of(held).views() == views
+        if is_clone and held.v_weight == hg.v_weight:
+            return held
+    return hg
 
 
 def local_device(name: str) -> torch.device:

@@ -9,6 +9,7 @@ from torch.distributed.tensor import DTensor
 
 from rhgnn._native.torch_internals import map_leaves
 from rhgnn.distributed import ShardedModel, save_checkpoint
+from rhgnn.distributed._module import ShardedModule
 from rhgnn.distributed._parameters import shard_like
 from rhgnn.distributed._rows import Rows
 from rhgnn.distributed._world import from_all, together
@@ -40,9 +41,11 @@ class ShardedLearner(VertexLearner):
     def __init__(self, network: ShardedModel, hg: Any, run: Run, *data: Any) -> None:
         super().__init__(network, hg, run, *data, task=_task_on(network, run))
         self._model, self.speaks = network.module, torch.distributed.get_rank() == 0
+        # A module that holds the hypergraph is given it too, as in one process.
+        self._stand_in = [network.hypergraph] if isinstance(network, ShardedModule) else []
 
     def _outputs(self, features: Tensor) -> Tensor:
-        rows = self.network(features)
+        rows = self.network(features, *self._stand_in)
         return check_width(rows, len(self.network.vertices), len(self.run.class_names))
 
     def keep_best(self) -> None:
@@ -54,6 +57,8 @@ class ShardedLearner(VertexLearner):
         is_split = any(isinstance(tensor, DTensor | Rows) for tensor in weights.values())
         self._model.zero_grad()
         self._model.load_state_dict(_whole(weights), assign=is_split)
+        for attributes, name in self.network.held if self._stand_in else ():
+            attributes[name] = self._hg
         return self._model.eval()
 
     def save(self, to: Destination) -> None:

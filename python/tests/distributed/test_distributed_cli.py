@@ -8,11 +8,13 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
+import rhgnn
 from benchmarks.grid import ranks
 from support import grid_jobs as jobs
 
@@ -225,7 +227,8 @@ def test_every_vertex_task_trains_and_resumes_on_a_grid(tmp_path, succeed):
         commands.append((jobs.command, *train, *data, "--epochs", 2, "--save", run))
         commands.append((jobs.command, *train, shards, "--epochs", 3, "--save", run, "--resume"))
         commands.append((jobs.command, *train, shards, "--epochs", 5))
-    *results, own = ranks.run(2, jobs.each, *commands, (jobs.train_own, path, task))[0]
+    train_own = partial(jobs.train_own, jobs.Own, path, labels=data[2], task=task)
+    *results, own = ranks.run(2, jobs.each, *commands, (train_own,))[0]
     assert [result[0] for result in results] == [0] * 6, results
     for (train, data, run, single), sharded in zip(expected, results[2::3], strict=True):
         keys = [key for key in single if key.startswith(("losses", "val_", "test_", "baseline_"))]
@@ -236,4 +239,21 @@ def test_every_vertex_task_trains_and_resumes_on_a_grid(tmp_path, succeed):
         ):
             for key in keys:
                 assert found[key] == pytest.approx(single[key], abs=1e-3), key
-    torch.testing.assert_close(own, jobs.train_own(path, task), rtol=0, atol=1e-3)
+    torch.testing.assert_close(own, train_own(), rtol=0, atol=1e-3)
+
+
+def test_train_shards_a_module_that_holds_its_hypergraph_or_takes_an_index(tmp_path, succeed):
+    hg, x, labels, _ = jobs.problem(dtype=torch.float32)
+    plain = rhgnn.Hypergraph.from_hyperedge_index(torch.stack([hg.v2e_src, hg.v2e_dst]), hg.num_v)
+    for name, each in (("weighted", hg), ("plain", plain)):
+        rhgnn.write(tmp_path / f"{name}.npz", rhgnn.Dataset(each, features=x, labels=labels))
+        succeed("shard", tmp_path / f"{name}.npz", tmp_path / name, "--no-self-loops")
+    *found, weighted, edited = ranks.run(
+        2, jobs.each, (jobs.train_own, jobs.Holding), (jobs.train_own, jobs.Indexed),
+        (jobs.train_own, jobs.Indexed, tmp_path / "plain"),
+        (jobs.refusal, jobs.train_own, jobs.Indexed, tmp_path / "weighted"),
+        (jobs.refusal, jobs.train_own, jobs.Halving),
+    )[1]  # fmt: skip
+    calls = [jobs.Holding], [jobs.Indexed], [jobs.Indexed, tmp_path / "plain.npz"]
+    torch.testing.assert_close(found, [jobs.train_own(*call) for call in calls], rtol=0, atol=1e-4)
+    assert "train on their file" in weighted and "cannot be edited" in edited

@@ -15,6 +15,7 @@ from torch.distributed.tensor import DTensor
 
 import rhgnn
 from benchmarks.grid import counting
+from benchmarks.pyg_import import import_pyg
 from rhgnn.distributed import load_checkpoint, parallelize, save_checkpoint, write_shards
 from rhgnn.distributed._world import naming_lost_ranks
 
@@ -330,7 +331,46 @@ class Own(nn.Module):
         return self.head(h + hg.v2v(h, "max"))
 
 
-def train_own(path, task):
-    """The losses and the whole weights that `rhgnn.train` gives for a module of the user's."""
-    result = rhgnn.train(path, Own, labels=path.with_suffix(".csv"), task=task, epochs=3)
-    return result.runs[0]["losses"], dict(result.model.state_dict())
+class Holding(Own):
+    def forward(self, x, hg):
+        return super().forward(x, self.hg) + hg.v2v(self.head(self.conv(x, hg)))
+
+
+class Indexed(nn.Module):
+    def __init__(self, width, outputs):
+        super().__init__()
+        self.conv = rhgnn.nn.HypergraphConv(width, 8, variant="paper")
+        self.last = import_pyg().nn.HypergraphConv(8, outputs)
+
+    def forward(self, x, hyperedge_index):
+        return self.last(self.conv(x, hyperedge_index).tanh(), hyperedge_index.to(x.device))
+
+
+class Halving(Indexed):
+    def forward(self, x, hyperedge_index):
+        return super().forward(x, hyperedge_index // 2)
+
+
+def train_own(kind, path=None, **settings):
+    """The losses, whole weights and predictions that `rhgnn.train` gives for a user's module."""
+    hg, x, labels, _ = problem(dtype=torch.float32)
+    hg.add_hyperedges([[1, 2, 3]], group_name="second")
+    data, model = rhgnn.Dataset(hg, features=x, labels=labels), kind
+    if kind is Holding:
+        torch.manual_seed(0)
+        model = kind(7, 5)
+        model.hg = hg
+    result = rhgnn.train(path or data, model, epochs=3, **settings)
+    predicted = [] if path else result.predict(data)["probability"]
+    return result.runs[0]["losses"], dict(result.model.state_dict()), torch.tensor(predicted)
+
+
+def penalised(case, sharded=True):
+    """The gradients of a penalty on the input's gradient, which comes through `gather`."""
+    model, hg, x, *_ = build(case)
+    net, x = parallelize(model, hg, case.grid) if sharded else None, x.requires_grad_()
+    torch.manual_seed(0)
+    y = net.gather(net(net.local_features(x))) if net else model(x, hg)
+    (slope,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
+    slope.square().sum().backward()
+    return whole({"x": x.grad, **{name: p.grad for name, p in model.named_parameters()}})
