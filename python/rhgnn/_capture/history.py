@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._native import cuda_graphs
+from .._native.torch_internals import is_traced
 from . import profile
 from .replay.prospects import Prospect, Replays
 from .session import Habits, Session
@@ -38,7 +39,7 @@ class Turn:
         kwargs: dict[str, Any],
     ) -> None:  # fmt: skip
         self.history, self.module, self.may_replay, size = history, module, may_replay, 0
-        if torch.jit.is_tracing():  # then sizes are tensors, and no session watches the call
+        if is_traced():  # then sizes may be tensors or symbols, and no session watches the call
             args, kwargs = (), {}
         for arg in (*args, *kwargs.values()):
             if isinstance(arg, Tensor) and not arg.is_nested:

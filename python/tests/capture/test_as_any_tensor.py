@@ -273,6 +273,13 @@ def test_make_fx_traces_it():
     assert_close(make_fx(model)(features())(features(1)), model(features(1)), 1e-12)
 
 
+def test_it_is_exported_with_dynamic_sizes():
+    model = rhgnn.accelerate(Program(lambda m, x: m.square(x)[m.vertex % x.shape[0]].relu()))
+    shapes = [{0: torch.export.Dim.AUTO}]
+    exported = torch.export.export(model, (features(),), dynamic_shapes=shapes, strict=False)
+    assert_close(exported.module()(features(1)[5:]), model(features(1)[5:]), 1e-12)
+
+
 def test_a_transformer_keeps_its_own_fast_path():
     program = Program(lambda m, x: m.encoder(to_edges(m, x[m.vertex])[None], None, m.padding))
     program.encoder = nn.TransformerEncoder(
