@@ -29,6 +29,10 @@ class Model(nn.Module):
         self.register_buffer("vertex", torch.randint(NUM_V, (COUNT,)))
         self.register_buffer("edge", torch.arange(COUNT) % NUM_E)
 
+    def rows(self):
+        """They come through too many calls to be kept."""
+        return self.bias[:WIDE].cos().sin().tanh().expand(WIDE, WIDE) * 2
+
     def forward(self, x):
         x = self.first(self, x)
         if self.edit:
@@ -54,6 +58,10 @@ def _twice(m, x):
     return first * moved(m, x + 1)
 
 
+def _transposed(m, x):
+    return m.bias * (moved(m, x).T @ m.rows().repeat(17, 1)[: len(x)]).sum(0)
+
+
 # How the array is read, its share of non-zeros, the projection's width, and whether a steady step
 # on the CPU may pay for a snapshot.
 READS = {
@@ -61,6 +69,10 @@ READS = {
     "a transposed weight": (lambda m, x: moved(m, x) @ (m.linear.weight * 2).t(), 0.02, 8, False),
     "wide": (lambda m, x: m.linear(moved(m, x)), 1, 8, False),
     "narrow": (lambda m, x: m.linear(moved(m, x)), 1, WIDE, False),
+    "normalised": (lambda m, x: m.linear(F.layer_norm(moved(m, x), (WIDE,))), 0.02, 8, False),
+    "an operator": (lambda m, x: moved(m, x) @ m.linear(m.rows()), 0.02, 8, False),
+    "its transpose": (lambda m, x: _transposed(m, x), 0.02, 8, False),
+    "a part of it": (lambda m, x: _transposed(m, x[9:]), 0.02, 8, True),
     "a view": (lambda m, x: moved(m, x[:, :8].exp()) + m.bias, 1, 8, False),
     "a gather": (lambda m, x: moved(m, x)[m.vertex[:NUM_V]] + m.bias, 1, 8, False),
     "a constant": (lambda m, x: moved(m, x / (x.abs() + 1).sum().log()) + m.bias, 1, 8, False),
@@ -170,6 +182,20 @@ def test_the_gradient_passes_through_a_weight_that_is_held(at_any_size, replays,
     assert replays[-2] is None and replays[-1]
 
 
+def test_a_leaf_that_is_copied_from_an_array_gets_its_gradient(device, replays):
+    def first(m, x):
+        m.leaf = torch.tensor(x, requires_grad=True)
+        return m.bias * moved(m, m.leaf)
+
+    def step(m, number):
+        m.diverges = number == LATE
+        m(torch.from_numpy(m.array)).mean().backward()
+        return [m.leaf.grad]
+
+    assert_alike(twins(Model(first, 1), device), step, LATE + 1)
+    assert replays[-2] is None and replays[-1]
+
+
 def test_an_array_that_is_expanded(device, replays):
     def step(m, number):
         m.edit, m.diverges = _rewrite if number == LATE else None, number == LATE
@@ -177,6 +203,17 @@ def test_an_array_that_is_expanded(device, replays):
 
     assert_alike(pair_of("a residual", device), step, LATE + 1, 1e-3)
     assert replays[-2] is None
+
+
+def test_an_array_that_was_wrapped_in_inference_mode(at_any_size, replays):
+    def step(m, number):
+        m.edit, m.diverges = _rewrite if number == LATE else None, number == LATE
+        with torch.inference_mode():
+            x = torch.from_numpy(m.array)
+        return m(x), torch.tensor(m.array)
+
+    assert_alike(pair_of("a residual", CPU), step, LATE + 1, 1e-3)
+    assert replays[-2] is None and replays[-1]
 
 
 def test_a_table_that_is_too_large_to_copy_gets_no_tape(at_any_size, replays):

@@ -203,7 +203,8 @@ class Player(Taped):
             if slot.copies is not None:
                 self._compare(slot, tensor)
             if slot.copies is not None or is_volatile(self, tensor):
-                self._undo.append((position, tensor, slot.copies or slot.snapshot_of(tensor)))
+                old = slot.copies or entry.guarded.get(slot) or slot.snapshot_of(tensor)
+                self._undo.append((position, tensor, old))
         for generator in moment.generators:
             self._undo.append((position, generator, cuda_graphs.state_of(generator)))
         for number in () if is_final else moment.edited:

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import zlib
 from collections.abc import Iterator
+from inspect import isroutine
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from torch import Tensor
 from ..._native.torch_internals import arrays, share_memory
 from ..._sparse import cache
 from ..calls import Call, leaves, mapped
-from ..lazy import Lazy, node_of
+from ..lazy import Lazy, Node, node_of
 from ..session import Session
 from .folding import is_view
 from .patterns import Patterns
@@ -28,6 +29,8 @@ from .trace import Step, Tracer, Value
 _BYTES_PER_CALL = 1 << 19
 # A weight comes through so few calls, as in `(w * mask).t()`. Activations are too large to keep.
 _MOST_ANCESTORS = 4
+# A tensor that was made in inference mode can be written only there.
+_overwrite = torch.inference_mode()(Tensor.copy_)
 
 
 class SharedReads:
@@ -53,8 +56,12 @@ class SharedReads:
             read = self._slots_of(call.args[:1])
         self._reads[entry] = read
         for slot in read:
-            if not self._patterns.values[slot].varies():
-                self._digests[slot].add(_digest(self._patterns.externals[slot]))
+            value, tensor = self._patterns.values[slot], self._patterns.externals[slot]
+            if not value.varies():
+                self._digests[slot].add(_digest(tensor))
+            for step in steps:
+                if _guards(step, value, tensor.dtype):
+                    entry.guarded[slot] = step.results[0]
         if not isinstance(result, Tensor) or any(step.written for step in steps):
             return
         if (ancestors := self._ancestors_of(call)) is not None:
@@ -87,18 +94,18 @@ class SharedReads:
         is_lazy = type(result) is Lazy
         if not is_lazy and any(share_memory(result, item) for item in call.operands()):
             return None
-        # What a lazy tensor has yet to read, its rule has made private.
-        func, args, kwargs = node_of(result).call if is_lazy else (Tensor.clone, (result,), {})
-        if isinstance(bound := func, functools.partial):
-            func, args, kwargs = bound.func, (*bound.args, *args), bound.keywords | kwargs
-        named = mapped(lambda item: self._trace.known(item) or item, (args, kwargs))
+        if is_lazy:  # what it has yet to read, its rule has made private
+            call = _unfolded(node_of(result).call)
+        else:  # A node of autograd must stay that very node. Any other may be the tape's constant.
+            call = Call(_itself if result.requires_grad else Tensor.clone, (result,), {})
+        named = mapped(lambda item: self._trace.known(item) or item, call)
         # A GPU's other steps are deferred, and so may not have run when the call diverges.
         uploads = {value for step in steps if step.waits for value in step.made}
         for item in leaves(named):
             is_ready = type(item) is Value and (item.device.type == "cpu" or item in uploads)
-            if not (is_ready or isinstance(item, LITERALS)):
+            if not (is_ready or isinstance(item, LITERALS) or isroutine(item)):
                 return None
-        return Call(func, *named)
+        return named
 
     def choose(self, session: Session, compared: set[Value]) -> tuple[list[Value], int]:
         """Leaves each call its shortcut or its copies, whichever take less memory.
@@ -109,7 +116,8 @@ class SharedReads:
         kept, copied = list[Value](), list[Slot]()
         unsafe = {s for s in values if s.description[-1] and is_volatile(session, given[s])}
         for entry, read in self._reads.items():
-            volatile = [s for s in read if values[s] not in compared and s in unsafe]
+            volatile = [s for s in unsafe.intersection(read) if values[s] not in compared]
+            volatile = [s for s in volatile if s not in entry.guarded]
             needed = [item for item in leaves(entry.shortcut or ()) if type(item) is Value]
             needed += self._ancestors[entry].values() if needed else ()
             size = sum(v.nbytes for v in needed if not all(m.is_external for m in v.memories))
@@ -136,8 +144,25 @@ class SharedReads:
         return [slot for slot in digested if self._digests[slot] != {_digest(given[slot])}]
 
 
+def _unfolded(call: Call) -> Call:
+    """It shows all of its operands, with a call in the place of each that is still lazy."""
+    func, args, kwargs = call
+    if isinstance(bound := func, functools.partial):
+        func, args, kwargs = bound.func, (*bound.args, *args), bound.keywords | kwargs
+    return Call(func, tuple(_unfolded(a.call) if type(a) is Node else a for a in args), kwargs)
+
+
 def _itself(tensor: Tensor) -> Tensor:
     return tensor
+
+
+def _guards(step: Step, matrix: Value, dtype: torch.dtype) -> bool:
+    """Whether it has compared all of a dense matrix, or of its transpose, with known entries."""
+    match step.inputs, step.results:
+        case [given], [cache.CacheEntry(key=("dense", *facts))] if dtype in facts:
+            is_whole = (given.memories, given.nbytes) == (matrix.memories, matrix.nbytes)
+            return is_whole and step.roots == {matrix}
+    return False
 
 
 def is_volatile(session: Session, tensor: Tensor) -> bool:
@@ -152,14 +177,18 @@ def _digest(tensor: Tensor) -> tuple[int, ...]:
 
 
 @contextlib.contextmanager
-def as_it_was(tensor: Tensor, copies: list[Tensor]) -> Iterator[None]:
+def as_it_was(tensor: Tensor, copies: list[Tensor] | cache.CacheEntry) -> Iterator[None]:
     """Memory that has not been edited is left alone, as it may be read-only."""
+    if isinstance(copies, cache.CacheEntry):
+        known, shape = copies.value[0], copies.key[1]
+        tensor = tensor.as_strided(shape, (shape[1], 1))  # which may be its transpose
+        copies = [tensor if known.holds(tensor) else known.as_coo(tensor).to_dense()]
     with contextlib.ExitStack() as stack:
         for array, contents, old in zip(arrays(tensor), words(tensor), copies, strict=True):
             if not cache.same([contents], [old]):
                 # Torch refuses to write to an array that is expanded.
                 key = tuple(slice(None if step else 1) for step in array.stride())
                 memory = array.data[key]
-                stack.callback(memory.copy_, memory.clone())
-                memory.copy_(old[key])
+                stack.callback(_overwrite, memory, memory.clone())
+                _overwrite(memory, old[key])
         yield

@@ -123,6 +123,8 @@ class Entry:
     is_read: bool = False  # whether the answer comes from the contents of constants
     # The externals that it uses, which NumPy may have edited since the call before.
     shared: list[Slot] = dataclasses.field(default_factory=list)
+    # Those of them that a guard compares with the entries of a matrix, which serve as their copy.
+    guarded: dict[Slot, cache.CacheEntry] = dataclasses.field(default_factory=dict)
     # What gives its result again without reading them, with Values in the place of tensors.
     shortcut: Call | None = None
 

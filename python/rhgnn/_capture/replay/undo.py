@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._native import cuda_graphs, torch_internals
-from ..calls import mapped
+from ..calls import Call, mapped
 from ..lazy import real
 from ..session import Session
 from . import state
@@ -78,12 +78,15 @@ def _make(session: Taped, entry: Entry, made: dict[Any, Any]) -> None:
             return item.items if type(item) is Numbers else item
         return as_described(made[item], item.description) if item.is_layer else made[item]
 
+    def perform(func: Any, args: Any, kwargs: Any) -> Any:
+        args = tuple(perform(*arg) if type(arg) is Call else arg for arg in args)
+        return session.perform(func, args, kwargs)
+
     if (slots := _slots(entry.answer)) or entry.answer is None:
-        func, *given = entry.shortcut or entry.call
         # A shortcut's operands have had autocast's casts.
         casts = torch_internals.without_any_autocast if entry.shortcut else contextlib.nullcontext
         with state.under(entry.modes), casts():
-            result = session.perform(func, *mapped(argument, given))
+            result = perform(*mapped(argument, entry.shortcut or entry.call))
         if slots:
             made.update(zip(slots, [result] if isinstance(result, Tensor) else result, strict=True))
 
