@@ -205,6 +205,14 @@ def test_an_array_that_is_expanded(device, replays):
     assert replays[-2] is None
 
 
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_column_with_hardly_any_rows(device, replays, count):
+    """Torch calls it contiguous, whatever its stride is."""
+    pair = twins(Model(lambda m, x: m.bias * moved(m, x).sum(), 1), device)
+    assert_alike(pair, lambda m, _: [m(torch.from_numpy(m.array[:count, 0]))], 6)
+    assert replays[-1] is None
+
+
 def test_an_array_that_was_wrapped_in_inference_mode(at_any_size, replays):
     def step(m, number):
         m.edit, m.diverges = _rewrite if number == LATE else None, number == LATE

@@ -172,7 +172,8 @@ def is_volatile(session: Session, tensor: Tensor) -> bool:
 def _digest(tensor: Tensor) -> tuple[int, ...]:
     """Handing any other array to NumPy would mark it as shared."""
     shared = (array.detach() for array in arrays(tensor) if not array.untyped_storage().resizable())
-    flat = (array.reshape(-1).contiguous().view(torch.uint8) for array in shared)
+    # A view as bytes needs a last stride of 1, which a contiguous array of one element may lack.
+    flat = (array.contiguous().view(-1).unsqueeze(1).view(torch.uint8) for array in shared)
     return tuple(zlib.crc32(array.numpy()) for array in flat)  # type: ignore[arg-type]
 
 
