@@ -169,7 +169,7 @@ def capture_checked(
 
     def undo() -> None:
         for tensor, copy in zip(edited, before, strict=True):
-            tensor.copy_(copy)
+            torch_internals.overwrite(tensor, copy)
         restore(draws, start)
 
     try:

@@ -415,6 +415,15 @@ def copies(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [*map(Tensor.clone, tensors)]
 
 
+def overwrite(tensor: Tensor, contents: Tensor) -> None:
+    """``copy_``, also to a tensor that is expanded or was made in inference mode."""
+    if tensor.layout == torch.strided and 0 in tensor.stride():
+        key = tuple(slice(None if step else 1) for step in tensor.stride())
+        tensor, contents = tensor[key], contents[key]
+    with torch.inference_mode():
+        tensor.copy_(contents)
+
+
 def stored_values(matrix: Tensor) -> Tensor:
     return matrix._values() if matrix.layout == torch.sparse_coo else matrix.detach().values()
 

@@ -243,6 +243,22 @@ def test_inputs_that_come_to_overlap(device):
     assert_alike(pair_of(_scatter_into_first, device), step, STEPS)
 
 
+def test_an_edited_buffer_that_is_also_read_expanded(device, replays):
+    def body(m, x):
+        wide = m.kept.setdefault("wide", m.part.count.expand(NUM_V, WIDTH))
+        x = x + wide
+        m.part.count += 1
+        return (x + wide) * (2 if m.is_late else 1)
+
+    def make_part():
+        part = nn.Module()
+        part.register_buffer("count", torch.zeros(WIDTH))
+        return part
+
+    assert_alike(pair_of(body, device, make_part), train, LATE + 1)
+    assert replays[-2] is None and replays[-1]
+
+
 def _own_draw(m, x):
     generator = m.kept.setdefault("generator", torch.Generator())
     return torch.rand(WIDTH, generator=generator).to(x.device)

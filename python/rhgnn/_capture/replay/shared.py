@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._native.torch_internals import arrays, share_memory
+from ..._native.torch_internals import arrays, overwrite, share_memory
 from ..._sparse import cache
 from ..calls import Call, leaves, mapped
 from ..lazy import Lazy, Node, node_of
@@ -29,8 +29,6 @@ from .trace import Step, Tracer, Value
 _BYTES_PER_CALL = 1 << 19
 # A weight comes through so few calls, as in `(w * mask).t()`. Activations are too large to keep.
 _MOST_ANCESTORS = 4
-# A tensor that was made in inference mode can be written only there.
-_overwrite = torch.inference_mode()(Tensor.copy_)
 
 
 class SharedReads:
@@ -187,9 +185,6 @@ def as_it_was(tensor: Tensor, copies: list[Tensor] | cache.CacheEntry) -> Iterat
     with contextlib.ExitStack() as stack:
         for array, contents, old in zip(arrays(tensor), words(tensor), copies, strict=True):
             if not cache.same([contents], [old]):
-                # Torch refuses to write to an array that is expanded.
-                key = tuple(slice(None if step else 1) for step in array.stride())
-                memory = array.data[key]
-                stack.callback(_overwrite, memory, memory.clone())
-                _overwrite(memory, old[key])
+                stack.callback(overwrite, array.data, array.data.clone())
+                overwrite(array.data, old)
         yield

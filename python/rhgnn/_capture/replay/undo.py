@@ -43,7 +43,7 @@ def remake(
     made = externals.copy()
     for at, tensor, old in reversed(undo):
         if at == EDITED:
-            tensor.copy_(old)
+            torch_internals.overwrite(tensor, old)
     try:
         for place, entry in enumerate(entries):
             with contextlib.ExitStack() as stack:
