@@ -3,6 +3,7 @@
 # ruff: noqa: F401, F811 - fixtures are imported, as the GPU kit runs without conftest.py
 
 import gc
+import itertools
 import weakref
 
 import pytest
@@ -251,6 +252,20 @@ def test_short_memory_only_ends_the_replay(place, replaying):
     with rhgnn.profile() as report:
         assert_alike(twins(Net(), place.device), training(features(place.device)))
     assert "graph" not in place.pretence.launches and "captured" in str(report)
+
+
+@counted
+def test_short_memory_for_a_second_pass_spares_the_first_ones_graphs(place, replaying):
+    model, x = twins(Net(), place.device)[1], features(place.device)
+    for number in range(7):
+        training(x)(model, number)
+    # Only the eager pass shows how much the steps allocate.
+    allocated = itertools.count(step=replaying.free)
+    replaying.memory_stats = lambda _: {"allocated_bytes.all.allocated": next(allocated)}
+    (model(x) + model(x)).sum().backward()
+    place.pretence.launches = []
+    training(x)(model, 0)
+    assert place.pretence.launches.count("graph") == 2
 
 
 def test_a_capture_that_fails_goes_on_without_a_graph(place, replaying, monkeypatch):

@@ -131,6 +131,8 @@ class Segment:
                 self.graphs.append(Graphs(self.device, work, given, self.moving, self.edited))
                 return self.graphs[-1] if self.graphs[-1].suits(given) else None
             except RuntimeError as error:
+                if self.graphs and isinstance(error, cuda_graphs.UnsuitableError):
+                    return None  # it is only this further pass that has found no room
                 cause = str(error.__context__ or error).strip().partition("\n")[0]
                 self.problem, self.graphs = f"it could not be captured: {cause}", []
         return None
