@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import rhgnn
-from rhgnn._capture.replay import tape
+from rhgnn._capture.replay import segments, tape
 from support.capturing import at_any_size  # noqa: F401
 from support.devices import standin  # noqa: F401
 from support.replaying import CPU, assert_alike, device, replays, twins  # noqa: F401
@@ -149,6 +149,25 @@ def test_a_counter_that_stops_is_not_taken_for_a_constant(device, replays):
         model = Model(first, 1)
         model.counter, model.last = np.zeros(1, np.int64), last
         assert_alike(twins(model, device), step, 6)
+
+
+def test_a_number_that_a_kernel_takes_from_the_host(device, replays, monkeypatch):
+    """A deferred step that has no graph would read it after the edit."""
+
+    def first(m, x):
+        y = m.bias * torch.from_numpy(m.scale)
+        m.scale += m.counts
+        return y
+
+    def step(m, number):
+        m.counts = number == LATE
+        return [m(m.bias)]
+
+    monkeypatch.setattr(segments, "_FEWEST_STEPS", 100)
+    model = Model(first, 1)
+    model.scale = np.array(2, np.float32)
+    assert_alike(twins(model, device), step, LATE + 1)
+    assert replays[-1] is None
 
 
 def test_a_result_that_only_the_diverging_call_uses(device, replays):

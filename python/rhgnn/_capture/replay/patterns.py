@@ -74,7 +74,7 @@ class Patterns:
             slot.describe = torch_internals.describe_tensor
             slot.description = slot.describe(item)
             value = self.values[slot] = self._trace.external(item, slot.place in self._varying)
-            slot.number = value.number
+            slot.number, value.is_shared = value.number, slot.description[-1]
         elif func in WHOLE and (description := layers.describe(item)) is not None:
             slot.is_layer, slot.describe = True, layers.describe
             slot.description, parts, _ = description

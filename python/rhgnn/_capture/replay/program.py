@@ -109,12 +109,16 @@ class Program:
             pending.advance += step.advance
 
     def _can_be_graphed(self, step: Step, device: torch.device) -> bool:
-        """A graph bakes what it reads on the host, so that must be constant."""
+        """A graph bakes what it reads on the host, so that must be constant.
+
+        NumPy could edit it between the call and a deferred step.
+        """
         values = *step.inputs, *step.made
         on_host = [value for value in values if value.device != device]
         if step.waits or step.is_guard or step.sizes or step.draws_on_host or on_host == [*values]:
             return False
-        return all(v in self._constants or (v in v.own_roots and not v.varies()) for v in on_host)
+        given = (value for value in on_host if value not in self._constants)
+        return all(v in v.own_roots and not (v.varies() or v.is_shared) for v in given)
 
     def _flush(self, entry: int, trace: Tracer) -> None:
         if (pending := self._pending) is None:

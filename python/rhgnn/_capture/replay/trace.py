@@ -51,6 +51,7 @@ class Value:
     is_dense: bool
     own_roots: frozenset["Value"] = frozenset()
     is_varying: bool = False
+    is_shared: bool = False  # whether it is one of the program's tensors that NumPy may share
     constant: Tensor | None = None
 
     def varies(self) -> bool:
