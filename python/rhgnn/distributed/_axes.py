@@ -17,7 +17,7 @@ from ._grid import Grid
 from ._world import connecting
 
 Numbers = NDArray[np.int64]
-Function = Callable[[Tensor], Tensor]
+Function = Callable[..., Tensor]
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
@@ -28,13 +28,13 @@ class LinearMap(torch.autograd.Function):
     """Applies a linear function that autograd cannot follow. Its gradient is the transpose."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, function: Function, transpose: Function) -> Tensor:
-        ctx.back = transpose, function
-        return function(x)
+    def forward(ctx: Any, x: Tensor, function: Function, transpose: Function, *once: Any) -> Tensor:
+        ctx.back = transpose, function  # No derivative's call gets the arguments ``once``.
+        return function(x, *once)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        return LinearMap.apply(grads[0], *ctx.back), None, None
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        return LinearMap.apply(grads[0], *ctx.back), *[None] * (len(ctx.needs_input_grad) - 1)
 
 
 class Axis:
@@ -68,14 +68,20 @@ class Axis:
         there, back = partial(swapped, sent, received), partial(swapped, received, sent)
         return LinearMap.apply(x, there, back) if self.size > 1 else x
 
-    def start_shift(self, x: Tensor, out: Tensor, steps: int) -> list[Any]:
-        """Sends x so many ranks on, around a ring, and receives from as far back."""
+    def shift(self, steps: int, width: int, x: Tensor, defer: Any = None) -> Tensor:
+        """Sends x so many ranks on, around a ring, and receives ``width`` columns from as far back.
+
+        It waits for the transfers, unless it can pass each of them to ``defer``.
+        """
+        out, x = empty(x, len(x), width), x.contiguous()
         transfers = [
             dist.P2POp(op, rows, group=self.group, group_peer=(self.index + step) % self.size)
             for op, rows, step in ((dist.irecv, out, -steps), (dist.isend, x, steps))
             if rows.numel()
         ]
-        return dist.batch_isend_irecv(transfers) if transfers else []
+        for work in dist.batch_isend_irecv(transfers) if transfers else ():
+            defer(work) if defer else work.wait()
+        return out
 
     def trade(self, ids: NDArray[Any], sent: Sequence[int] | Numbers) -> tuple[Numbers, list[int]]:
         """``swap`` for ids, whose receivers do not know how many are coming."""

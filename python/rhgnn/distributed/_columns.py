@@ -1,12 +1,13 @@
 """Projection and the final result, which need all columns of a row, spread over the c axis."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core.projection import projected
-from ._axes import Axis, empty
+from ._axes import Axis, LinearMap
 from ._grid import shares
 
 
@@ -20,14 +21,16 @@ def project(axis: Axis, x: Tensor, weight: Tensor) -> Tensor:
     pieces = weight.split(shares(len(weight), axis.size))
     terms, transfers = list[Tensor](), list[Any]()  # The terms are the total and the next to add.
     for steps in reversed(range(axis.size)):
-        partial = product(x, pieces[(axis.index + steps) % axis.size])
+        term = product(x, pieces[(axis.index + steps) % axis.size])
         while transfers:
             transfers.pop().wait()
         if len(terms) > 1:
             terms[0].add_(terms.pop())
         if steps:
-            terms.append(_Shift.apply(partial, axis, steps, len(pieces[axis.index]), transfers))
-    return terms[0].add_(partial)
+            there = partial(axis.shift, steps, len(pieces[axis.index]))
+            back = partial(axis.shift, -steps, term.shape[1])
+            terms.append(LinearMap.apply(term, there, back, transfers.append))
+    return terms[0].add_(term)
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
@@ -36,27 +39,6 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
     # An empty product stays in the graph, as the other ranks will wait for its gradient.
     dense = x if x.layout == torch.strided else weight.new_zeros(()).expand(x.shape)
     return dense @ weight.t()
-
-
-class _Shift(torch.autograd.Function):
-    """Sends x around the ring. Wait for what this adds to ``transfers``, then read the result."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, axis: Axis, steps: int, width: int, transfers: list[Any]
-    ) -> Tensor:
-        ctx.back = axis, -steps, x.shape[1]
-        out = empty(x, len(x), width)
-        transfers += axis.start_shift(x.contiguous(), out, steps)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
-        transfers: list[Any] = []
-        grad = _Shift.apply(grads[0], *ctx.back, transfers)
-        for transfer in transfers:
-            transfer.wait()
-        return grad, None, None, None, None
 
 
 def whole_rows(axis: Axis, x: Tensor, width: int) -> Tensor:

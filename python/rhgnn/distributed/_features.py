@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._core.checks import check_features
 from .._sparse.arrays import as_numpy, checked_csr
 
 
@@ -21,14 +22,7 @@ class Features(NamedTuple):
 
     @staticmethod
     def of(x: Tensor, num_v: int) -> "Features":
-        if not isinstance(x, Tensor) or not x.is_floating_point():
-            kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
-            raise TypeError(f"the features must be a floating-point tensor, not {kind}")
-        if x.dim() != 2 or len(x) != num_v:
-            raise ValueError(
-                f"the features have shape {tuple(x.shape)}, "
-                f"but need a row for each of the {num_v} vertices"
-            )
+        check_features(x, num_v, "vertices")
         if x.layout == torch.strided:
             return Features(x.shape[1], as_numpy(x, "the features"))
         indptr, ids, values = (as_numpy(t, "the features") for t in checked_csr(x.detach().cpu()))

@@ -156,7 +156,7 @@ def test_shards_replace_only_shards(tmp_path):
     with pytest.raises(FileExistsError, match=r"notes\.txt"):
         write(folder)
     hg = rhgnn.Hypergraph(3, [[0, 1]])
-    with pytest.raises(ValueError, match="each of the 3 vertices"):
+    with pytest.raises(ValueError, match="the hypergraph has 3 vertices"):
         write_shards(tmp_path / "new", hg, torch.ones(2, 2))
     with pytest.raises(ValueError, match="'labels' needs numbers"):
         write_shards(tmp_path / "new", hg, values={"labels": torch.ones(2)})
