@@ -15,6 +15,7 @@ from ._rows import Rows, part, require, rule
 # Torch draws a mask in one piece. No rank is asked to hold one of more elements than this.
 _LARGEST_MASK = 1 << 26
 _BY_IDS = "only one tensor of ids can pick some of them"
+_USUAL_DIM = {"stack": 0, "cosine_similarity": 1, "topk": -1, "sort": -1, "argsort": -1}
 
 
 def _broadcast(x: Rows, func: Any, args: Any, kwargs: Any) -> Any:
@@ -57,18 +58,19 @@ def _contiguous(_: Any, x: Rows) -> Tensor:
     return x if x.outline.is_contiguous() else x.clone(memory_format=torch.contiguous_format)
 
 
-@rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as")
+@rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as repeat")
 def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     require(torch.dtype not in map(type, args))
     func = Tensor.reshape if func.__name__ == "view" else func  # Ranks may differ in their strides.
     outlines = map_leaves(Rows, lambda t: t.outline, (x, *args))
-    shape, expands = list((whole := func(*outlines, **kwargs)).shape), "expand" in func.__name__
+    whole, expands = func(*outlines, **kwargs), func.__name__.startswith(("expand", "repeat"))
     if not isinstance(x, Rows):
         return whole
-    before, last = math.prod(x.shape[: x.axis]), x.axis + len(shape) - x.dim()
+    before, last = math.prod(x.shape[: x.axis]), x.axis + len(shape := [*whole.shape]) - x.dim()
     axes = [last] if expands else [i for i in range(len(shape)) if math.prod(shape[:i]) == before]
-    axes = [i for i in axes if shape[i] == x.rows.total]
-    require(axes)
+    require(axes := [i for i in axes if shape[i] == x.rows.total])
+    if func.__name__ == "repeat":
+        return _pointwise(func, x, *args, **kwargs)
     shape[axes[0]] = len(x.rows.ids)
     return x.like(x.local.expand(shape) if expands else x.local.reshape(shape), axes[0], whole)
 
@@ -91,17 +93,23 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     return map_leaves(Tensor, lambda y: x.like(y, axes[-1], next(outlines)), own)
 
 
-def _looked_up(table: Tensor, ids: Tensor) -> Rows:
+def _looked_up(table: Any, ids: Tensor) -> Rows:
     """``table[ids]``. Each row goes only to the rank that holds that row of the result."""
     is_ids = ids.dim() and ids.dtype in (torch.int32, torch.int64)
     require(is_ids and not getattr(table, "axis", 0), _BY_IDS)
     if not isinstance(ids, Rows):
-        assert isinstance(table, Rows)
         rows = table.rows if len(ids) == len(table) else table.rows.even(len(ids))
         ids = Rows(part(ids, rows), rows)
     if isinstance(table, Rows):
         return ids.like(table.rows.take(table.local, ids.local))
     return ids.like(part(table, ids.rows, None)[ids.local])
+
+
+@rule("__setitem__")
+def _masked(_: Any, x: Tensor, mask: Any, value: Any) -> None:
+    is_mask = isinstance(mask, Tensor) and (mask.dtype, mask.shape) == (torch.bool, x.shape)
+    require(is_mask and isinstance(value, int | float), "only x[mask] = number is sharded")
+    x.masked_fill_(mask, value)
 
 
 @rule("embedding")
@@ -111,15 +119,17 @@ def _embedded(func: Any, ids: Tensor, weight: Tensor, padding_idx: Any, **option
     return _looked_up(weight, ids)
 
 
-@rule("""sum mean var std amax amin max min argmax logsumexp any all norm linalg_vector_norm softmax
-log_softmax cumsum normalize cat concat stack""")
+@rule("""sum mean var std amax amin max min argmax argmin logsumexp any all norm linalg_vector_norm
+softmax log_softmax cumsum cumprod prod median sort argsort topk glu cosine_similarity normalize cat
+concat stack""")
 def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
-    """A call along some dimensions. Only a sum, a mean or a 2-norm may include the rows."""
+    """A call along some dimensions. It may include the rows only if a sum over them gives it."""
     name, x = func.__name__, next(t for t in leaves((args, kwargs)) if isinstance(t, Rows))
-    place, stacks, usual = 1 + name.endswith("norm"), name == "stack", {"stack": 0}.get(name)
-    dim = args[place] if len(args) > place else kwargs.get("dim", kwargs.get("axis", usual))
-    if isinstance(dim, Tensor) and name in ("max", "min"):
+    place, stacks = 1 + name.endswith(("norm", "topk", "similarity")), name == "stack"
+    named = kwargs.get("dim", kwargs.get("axis", _USUAL_DIM.get(name)))
+    if isinstance(dim := (*args[place:], named)[0], Tensor) and name in ("max", "min"):
         return _pointwise(func, *args, **kwargs)
+    require(all(t.dim() <= x.dim() for t in leaves((args, kwargs)) if isinstance(t, Tensor)))
     dims = [int(d) % (x.dim() + stacks) for d in leaves(dim) if not isinstance(d, bool | None)]
     dims = dims or list(range(x.dim()))
     if stacks or x.axis not in dims:
@@ -130,6 +140,9 @@ def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
         return torch.sum(*args, **kwargs) / math.prod(x.shape[d] for d in dims)
     if name == "sum":
         return x.rows.summed(_broadcast(x, func, args, kwargs))
+    if name in ("any", "all"):
+        votes = x.rows.summed(_broadcast(x, func, args, kwargs).long())
+        return votes >= (1 if name == "any" else x.rows.world.size)
     order = args[1] if len(args) > 1 else kwargs.get("p", kwargs.get("ord", 2))
     require(name.endswith("norm") and order in (2, "fro"))
     squares = x.rows.summed(_broadcast(x, func, args, kwargs).square())
@@ -225,3 +238,8 @@ def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool 
 @rule("rand_like randn_like")
 def _drawn(func: Any, x: Rows, **kwargs: Any) -> Tensor:
     return x.like(part(func(_blank(x), **kwargs), x.rows, x.axis))
+
+
+# These are other spellings of calls that have a rule.
+rule("addmm")(lambda _, x, a, b, beta=1, alpha=1: (beta * x if beta else 0) + alpha * (a @ b))
+rule("index_select")(lambda _, x, dim, index: x[(*[slice(None)] * (dim % x.dim()), index)])

@@ -292,7 +292,19 @@ F.dropout(h.view(61, 3, 4).transpose(1, 2), 0.5).flatten(1)
 h.type_as(other=h) * h.new_tensor([2.0]) * h.detach().frexp()[0]
 h * torch.maximum(h.detach(), _RAMP, out=torch.empty_like(h))
 h @ (h.T @ h) + _RAMP @ torch.einsum("nd,ne->de", h.sin(), h * _RAMP) + h[:, 0] @ h
-h[hg.v2e_src] * hg.v2e(h)[hg.v2e_dst]""".splitlines()
+h[hg.v2e_src] * hg.v2e(h)[hg.v2e_dst]
+h.index_select(0, hg.v2e_src) * torch.index_select(hg.v2e(h), dim=-2, index=hg.v2e_dst)
+_RAMP.index_select(0, h.argmin(1)) * h + h.index_select(0, _IDS.abs()).sum(0)
+torch.addmm(_RAMP[0], h, _RAMP[:12]) + torch.addmm(_RAMP / 0, h, h.T @ h, beta=0, alpha=2)
+h.addmm(_RAMP, _RAMP[:12], beta=0.5)
+((d := h.relu() + 1).__setitem__(d == 1, 0), d)[1]
+h[:, :2].repeat(1, 6) * h.repeat(2, 1, 1).prod(0) + h.T.repeat([2, 1])[6:18].T
+h.sort()[0] + h.sort(1, True).values.cumprod(1) * h.argsort() + h.median(1)[0][:, None]
+F.glu(h) * h.topk(6).values + torch.topk(h.T, 6, 0)[0].T
+F.cosine_similarity(h, _RAMP) + torch.cosine_similarity(h.T, _RAMP[0, :, None], 0)
+F.cosine_similarity(h[:, None], _RAMP[:5], dim=-1)
+h + h.isnan().any() + 2 * h.isfinite().all()
+h * (h > -1.5).all(dim=0) + h * (h > 1.5).any(0, True)""".splitlines()
 # These run on one hyperedge, whose row looks like a dimension of size 1, and on weighted vertices.
 SINGLE = ["hg.v2e(h)[None].sum(0)", "hg.v2e(h)[:, None].sum(1)", "h.T * torch.tensor(hg.v_weight)"]
 # On these, a rank that holds one row must copy, share and draw as the whole tensor would.
@@ -329,6 +341,18 @@ _StraightThrough.apply(h, _RAMP) + h: autograd.Function
 F.normalize(h, dim=0): normalize
 h.flip(0): flip
 h.roll(1, 0): roll
+h.sort(0)[0]: sort
+h.topk(3, 0)[0]: topk
+h[:, 0].topk(3)[0]: topk
+h.prod(): prod
+F.glu(h.T): glu
+h.repeat(2, 1): repeat
+h.index_select(1, _IDS[1:3]): index_select
+F.cosine_similarity(h, _RAMP[:5, None]): cosine_similarity
+F.cosine_similarity(h[:, None], h[None], dim=2): cosine_similarity
+h.__setitem__(h > 0, h[:, 0]): __setitem__
+h.__setitem__(0, 1): __setitem__
+_RAMP.clone().__setitem__(h > 0, 1): __setitem__
 h.view(12, 61): view
 h.flatten(): flatten
 h.chunk(2)[0]: chunk
