@@ -81,7 +81,8 @@ def reduce_whole_matrices(net: ShardedModel) -> None:
     weights = np.array(arranged.scalings[maps.HGNN].edges)
     structure = Incidences.of(rows, *from_pairs(rows, arranged.num_e, *pairs), weights)
 
-    def hops(x: Tensor) -> Tensor:
+    def hops(x: Tensor, before: Tensor | None) -> Tensor:
+        x = x if before is None else x * before.to(x)
         totals = net._axes.r.sum_(linear(structure, x, maps.TO_EDGES))
         return linear(structure, totals, maps.TO_VERTICES | maps.EDGE_WEIGHT)
 

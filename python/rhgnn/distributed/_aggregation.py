@@ -29,8 +29,7 @@ class Aggregation:
         self._shard = shard
         self._whole, edges = shard.weighted(scalings.edges), scalings.edges
         self._cut = [torch.tensor(edges[r.ids, None], device=device) for _, r in shard.blocks]
-        into, out = column(scalings.into), column(scalings.out)
-        self._scales = (into, out), (out, into)
+        self._scales = column(scalings.into), column(scalings.out)
         # A GPU has no kernels for float64, and the fallback's indices would stay on it.
         dtype = torch.float64 if device.type == "cpu" else dtype
         ones = torch.ones(shard.home.stop - shard.home.start, 1, dtype=dtype, device=device)
@@ -40,23 +39,23 @@ class Aggregation:
 
     def __call__(self, x: Tensor) -> Tensor:
         # The hops are symmetric, so the transpose is the same map with its outer scales exchanged.
-        return LinearMap.apply(x, *(partial(self._run, *scales) for scales in self._scales))
+        return LinearMap.apply(x, *(partial(self._run, *self._scales[::way]) for way in (1, -1)))
 
     def _run(self, before: Tensor | None, after: Tensor | None, x: Tensor) -> Tensor:
         # The ranks that this one exchanges rows with have no columns either, so none waits.
         if x.shape[1] == 0:
             return x.clone()
-        x, guests = x.contiguous(), self._shard.guests
-        x = x if before is None else torch.mul(x, before.to(x.dtype), out=empty(x, *x.shape))
-        y = guests.summed(self._hops(guests.with_copies(x)))
+        y = self._shard.guests.summed(self._hops(x, before))
         return y if after is None else y.mul_(after.to(x.dtype))
 
-    def _hops(self, x: Tensor) -> Tensor:
-        """H diag(edges) Hᵀ x, with sending and computing overlapped.
+    def _hops(self, x: Tensor, before: Tensor | None) -> Tensor:
+        """H diag(edges) Hᵀ diag(before) x, with sending and computing overlapped.
 
         The cut hyperedges go block by block, and a rank holds the rows of two blocks at most. One
         block's partial sums travel while the block before goes back to the vertices.
         """
+        x = x.contiguous() if before is None else torch.mul(x, before.to(x), out=empty(x, *x.shape))
+        x = self._shard.guests.with_copies(x)
         finish = partial(linear, self._whole, x, maps.BOTH | maps.EDGE_WEIGHT)
 
         def added(y: Tensor, structure: Incidences, totals: Tensor, spreading: Any) -> Tensor:
@@ -69,4 +68,5 @@ class Aggregation:
             sums[: route.owned].add_(route.collected(*collecting)).mul_(scales.to(x.dtype))
             finish = partial(added, y, structure, sums, route.start_spreading(sums))
             del collecting
+        del x
         return finish()
