@@ -161,7 +161,7 @@ func (s *step) aggregate(load shard.Load, width, times float64) {
 	written := 2*load.Vertices + local + moved
 	blocks, calls := float64(shard.Blocks(load.Cut, local)), 6.0
 	if s.r > 1 {
-		written, calls = written+local+2*load.Cut, calls+routeCalls*blocks
+		written, calls = written+blocks*local+2*load.Cut, calls+routeCalls*blocks
 	}
 	if s.p > 1 {
 		written, calls = written+load.Vertices, calls+routeCalls

@@ -54,11 +54,10 @@ func Group(pairs []Pair, numE int, parts []int32, grouped []Pair, sizes []int) {
 }
 
 // Blocks is the number of blocks in which cut hyperedges travel, if a rank has so many of them
-// and of vertices on average. A block of fewer than 2048 rows costs more in messages than it hides.
-// Each block takes a pass over the vertices, so beyond four, blocks only keep a rank from holding
-// more of their rows than of its own.
+// and of vertices on average. Each block takes a pass over the vertices, so there are only enough
+// to keep a block from outnumbering them. One of under 2048 rows is not worth its messages.
 func Blocks(cut, vertices float64) int {
-	return int(min(cut/2048+1, max(4, math.Ceil(cut/max(vertices, 1))), 16))
+	return int(min(cut/2048+1, max(1, math.Ceil(cut/max(vertices, 1))), 16))
 }
 
 // Order sorts a rank's hyperedges into groups, and rewrites the pairs' places to match. Group 0

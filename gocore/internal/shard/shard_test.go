@@ -249,7 +249,8 @@ func TestNumberedRowsLeadBackToTheirIds(t *testing.T) {
 
 func TestBlocksAreLargeAndNoLargerThanTheVertices(t *testing.T) {
 	require.Equal(t, 1, Blocks(2000, 10))
-	require.Equal(t, 4, Blocks(1e5, 1e6))
+	require.Equal(t, 1, Blocks(1e5, 1e6))
+	require.Equal(t, 2, Blocks(1.5e5, 1e5))
 	require.Equal(t, 8, Blocks(8e5, 1e5))
 	require.Equal(t, 16, Blocks(1e6, 0))
 }
