@@ -123,6 +123,26 @@ def test_an_edit_in_every_call(device, replays, name):
     assert replays[-2] is None and replays[-1]
 
 
+def test_an_edit_under_a_read_only_mapping_is_an_error(at_any_size, replays, tmp_path):
+    pair = pair_of("a residual", CPU)
+    for place, m in enumerate(pair):
+        np.save(path := tmp_path / f"{place}.npy", m.array)
+        m.array, m.mapped = np.load(path, "r+"), np.load(path, "r")
+
+    def step(m, _):
+        return m(torch.from_numpy(m.mapped))
+
+    assert_alike(pair, step, LATE, 1e-3)
+    plain, ours = pair
+    ours.edit, ours.diverges = _rewrite, True
+    with pytest.raises(RuntimeError, match="a read-only array changed"):
+        step(ours, 0)
+    _rewrite(plain.array)
+    assert np.array_equal(ours.array, plain.array)
+    ours.edit, plain.diverges = None, True
+    assert_alike(pair, step, 2, 1e-3)
+
+
 def test_features_that_are_dropped_by_our_masks(at_any_size, replays, monkeypatch):
     def both(model, _):
         pair = twins(model, CPU)[0], twins(model, CPU)[0]

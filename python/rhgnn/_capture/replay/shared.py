@@ -6,7 +6,9 @@ keeps what the call has computed from such memory, or has a private copy of what
 
 import collections
 import contextlib
+import ctypes
 import functools
+import socket
 import zlib
 from collections.abc import Iterator
 from inspect import isroutine
@@ -185,6 +187,19 @@ def as_it_was(tensor: Tensor, copies: list[Tensor] | cache.CacheEntry) -> Iterat
     with contextlib.ExitStack() as stack:
         for array, contents, old in zip(arrays(tensor), words(tensor), copies, strict=True):
             if not cache.same([contents], [old]):
+                if array.is_cpu and not _is_writable(array.data_ptr()):
+                    raise RuntimeError(
+                        "a read-only array changed while the model was running, as when a mapped "
+                        "file is rewritten. Pass a copy of it, or accelerate with replay=False."
+                    )
                 stack.callback(overwrite, array.data, array.data.clone())
                 overwrite(array.data, old)
         yield
+
+
+def _is_writable(address: int) -> bool:
+    """Torch does not know. The kernel, asked to put a byte back there, fails without a crash."""
+    byte, (sender, receiver) = (ctypes.c_char * 1).from_address(address), socket.socketpair()
+    with sender, receiver, contextlib.suppress(OSError):
+        return sender.send(byte) == receiver.recv_into(byte)
+    return False
