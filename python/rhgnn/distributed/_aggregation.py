@@ -29,7 +29,7 @@ class Aggregation:
         self._shard = shard
         self._whole, edges = shard.weighted(scalings.edges), scalings.edges
         self._cut = [torch.tensor(edges[r.ids, None], device=device) for _, r in shard.blocks]
-        self._scales = column(scalings.into), column(scalings.out)
+        self._scales = (pair := (column(scalings.into), column(scalings.out))), pair[::-1]
         # A GPU has no kernels for float64, and the fallback's indices would stay on it.
         dtype = torch.float64 if device.type == "cpu" else dtype
         ones = torch.ones(shard.home.stop - shard.home.start, 1, dtype=dtype, device=device)
@@ -39,7 +39,7 @@ class Aggregation:
 
     def __call__(self, x: Tensor) -> Tensor:
         # The hops are symmetric, so the transpose is the same map with its outer scales exchanged.
-        return LinearMap.apply(x, *(partial(self._run, *self._scales[::way]) for way in (1, -1)))
+        return LinearMap.apply(x, *(partial(self._run, *scales) for scales in self._scales))
 
     def _run(self, before: Tensor | None, after: Tensor | None, x: Tensor) -> Tensor:
         # The ranks that this one exchanges rows with have no columns either, so none waits.

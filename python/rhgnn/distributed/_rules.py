@@ -81,7 +81,7 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     if func.__name__ == "__getitem__":
         keys = args[0] if type(args[0]) is tuple else args
         if len(keys) == 1 and isinstance(keys[0], Tensor):
-            return _looked_up(x, keys[0])
+            return _looked_up(x, keys[0], wraps=True)
         is_view = all(k is None or k is ... or type(k) in (int, slice) for k in leaves(args))
         require(is_view and list not in map(type, leaves(args, lambda k: type(k) is list)), _BY_IDS)
     strides = [2 * (axis == x.axis) for axis in range(x.dim())]
@@ -93,10 +93,11 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     return map_leaves(Tensor, lambda y: x.like(y, axes[-1], next(outlines)), own)
 
 
-def _looked_up(table: Any, ids: Tensor) -> Rows:
+def _looked_up(table: Any, ids: Tensor, dim: int = 0, wraps: bool = False) -> Rows:
     """``table[ids]``. Each row goes only to the rank that holds that row of the result."""
     is_ids = ids.dim() and ids.dtype in (torch.int32, torch.int64)
-    require(is_ids and not getattr(table, "axis", 0), _BY_IDS)
+    require(is_ids and not getattr(table, "axis", 0) and dim in (0, -table.dim()), _BY_IDS)
+    require(wraps or (ids >= 0).all(), "an id is negative")
     if not isinstance(ids, Rows):
         rows = table.rows if len(ids) == len(table) else table.rows.even(len(ids))
         ids = Rows(part(ids, rows), rows)
@@ -131,7 +132,8 @@ def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
         return _pointwise(func, *args, **kwargs)
     require(all(t.dim() <= x.dim() for t in leaves((args, kwargs)) if isinstance(t, Tensor)))
     dims = [int(d) % (x.dim() + stacks) for d in leaves(dim) if not isinstance(d, bool | None)]
-    dims = dims or list(range(x.dim()))
+    if not dims and (dim is None or name not in ("any", "all")):  # These two take () as no dims.
+        dims = list(range(x.dim()))
     if stacks or x.axis not in dims:
         y = _broadcast(x, func, args, kwargs)
         shift = dims[0] <= x.axis if stacks else -sum(d < x.axis for d in dims)
@@ -141,8 +143,8 @@ def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
     if name == "sum":
         return x.rows.summed(_broadcast(x, func, args, kwargs))
     if name in ("any", "all"):
-        votes = x.rows.summed(_broadcast(x, func, args, kwargs).long())
-        return votes >= (1 if name == "any" else x.rows.world.size)
+        votes = x.rows.summed((own := _broadcast(x, func, args, kwargs)).long())
+        return (votes >= (1 if name == "any" else x.rows.world.size)).to(own.dtype)
     order = args[1] if len(args) > 1 else kwargs.get("p", kwargs.get("ord", 2))
     require(name.endswith("norm") and order in (2, "fro"))
     squares = x.rows.summed(_broadcast(x, func, args, kwargs).square())
@@ -240,6 +242,4 @@ def _drawn(func: Any, x: Rows, **kwargs: Any) -> Tensor:
     return x.like(part(func(_blank(x), **kwargs), x.rows, x.axis))
 
 
-# These are other spellings of calls that have a rule.
-rule("addmm")(lambda _, x, a, b, beta=1, alpha=1: (beta * x if beta else 0) + alpha * (a @ b))
-rule("index_select")(lambda _, x, dim, index: x[(*[slice(None)] * (dim % x.dim()), index)])
+rule("index_select")(lambda _, input, dim, index: _looked_up(input, index, dim))

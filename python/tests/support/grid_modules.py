@@ -295,8 +295,8 @@ h @ (h.T @ h) + _RAMP @ torch.einsum("nd,ne->de", h.sin(), h * _RAMP) + h[:, 0] 
 h[hg.v2e_src] * hg.v2e(h)[hg.v2e_dst]
 h.index_select(0, hg.v2e_src) * torch.index_select(hg.v2e(h), dim=-2, index=hg.v2e_dst)
 _RAMP.index_select(0, h.argmin(1)) * h + h.index_select(0, _IDS.abs()).sum(0)
-torch.addmm(_RAMP[0], h, _RAMP[:12]) + torch.addmm(_RAMP / 0, h, h.T @ h, beta=0, alpha=2)
-h.addmm(_RAMP, _RAMP[:12], beta=0.5)
+h * (h > 0).any(dim=()) + h * (h > 1).all(dim=[])
+h * ~(h > 1.5).to(torch.uint8).any(0)
 ((d := h.relu() + 1).__setitem__(d == 1, 0), d)[1]
 h[:, :2].repeat(1, 6) * h.repeat(2, 1, 1).prod(0) + h.T.repeat([2, 1])[6:18].T
 h.sort()[0] + h.sort(1, True).values.cumprod(1) * h.argsort() + h.median(1)[0][:, None]
@@ -348,6 +348,10 @@ h.prod(): prod
 F.glu(h.T): glu
 h.repeat(2, 1): repeat
 h.index_select(1, _IDS[1:3]): index_select
+h.index_select(2, _IDS[1:3]): index_select
+h.index_select(0, _IDS): an id is negative
+F.embedding(h.argmax(1) - 1, _RAMP): an id is negative
+torch.addmm(_RAMP[0], h, _RAMP[:12]): addmm
 F.cosine_similarity(h, _RAMP[:5, None]): cosine_similarity
 F.cosine_similarity(h[:, None], h[None], dim=2): cosine_similarity
 h.__setitem__(h > 0, h[:, 0]): __setitem__
