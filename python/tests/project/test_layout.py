@@ -28,11 +28,18 @@ def is_private_to_torch(name):
     return root == "torch" and any(part[0] == "_" and part[-1] != "_" for part in parts if part)
 
 
+def dotted(node):
+    """The chain of attributes, without the arguments of its calls."""
+    if isinstance(node, ast.Attribute):
+        return f"{dotted(node.value)}.{node.attr}"
+    return f"{dotted(node.func)}()" if isinstance(node, ast.Call) else ast.unparse(node)
+
+
 def private_uses(path):
     for node in nodes(path):
         yield from filter(is_private_to_torch, imported(node))
         if isinstance(node, ast.Attribute):
-            text = ast.unparse(node)
+            text = dotted(node)
             if is_private_to_torch(text) or (node.attr in PRIVATE and text != f"self.{node.attr}"):
                 yield text
 
