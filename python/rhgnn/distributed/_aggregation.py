@@ -68,5 +68,5 @@ class Aggregation:
             sums[: route.owned].add_(route.collected(*collecting)).mul_(scales.to(x.dtype))
             finish = partial(added, y, structure, sums, route.start_spreading(sums))
             del collecting
-        del x
+        del x  # The last block needs only its sums, so this lowers the peak.
         return finish()
