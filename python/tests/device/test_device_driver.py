@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import rhgnn
 from rhgnn._cli import main
@@ -38,6 +39,20 @@ KERNELS += [
 ]
 
 
+class ZeroedMemory(TorchDispatchMode):
+    """Fills every new tensor, as memory that is used again can hold an earlier test's answer."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        out = func(*args, **kwargs or {})
+        return out.zero_() if "empty" in func.__name__ else out
+
+
+def checked_kernels():
+    """Runs the first use's check outside any op, since torch turns a mode off inside one."""
+    with ZeroedMemory():
+        return choice.kernels_for(torch.ones(0))
+
+
 def smooth(hg, code=maps.HGNN):
     """Smooths by the device's code, and checks the result."""
     x = features(hg)
@@ -64,17 +79,18 @@ def test_the_first_use_checks_the_kernels_once_and_draws_nothing(standin):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_check_notices_each_broken_kernel(standin, kernel, monkeypatch):
-    # Memory that is used again could hold the right answer already.
-    fresh = torch.Tensor.new_empty
-    monkeypatch.setattr(torch.Tensor, "new_empty", lambda *a, **k: fresh(*a, **k).fill_(0))
     dtype = {"_f16": torch.float16, "bf16": torch.bfloat16, "halves": torch.float16}
     dtype = next((dtype[name] for name in dtype if name in kernel), torch.float32)
     monkeypatch.setattr(selfcheck, "_TOLERANCES", {dtype: selfcheck._TOLERANCES[dtype]})
     standin.standin_skip(kernel.encode())
     with pytest.warns(RuntimeWarning, match="differ from the CPU's") as caught:
-        smooth(hypergraph())
+        assert checked_kernels() is None
         smooth(hypergraph())
     assert len(caught) == 1
+
+
+def test_the_check_passes_whole_kernels_in_zeroed_memory(standin):
+    assert isinstance(checked_kernels(), Cuda)
 
 
 @pytest.mark.parametrize("call", ["cuInit", "cuModuleLoadData", "cuLaunchKernel"])
