@@ -142,8 +142,8 @@ POOL = Pool(_shared_memory, smallest=1 << 18, patience=128)
 
 
 def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
-    """An uninitialised CPU tensor of ``like``'s dtype."""
-    return POOL.allocate(like.dtype, shape)[0]
+    """An uninitialised tensor of ``like``'s dtype and device. On the CPU it is the pool's."""
+    return POOL.allocate(like.dtype, shape)[0] if like.is_cpu else like.new_empty(shape)
 
 
 def release_beside(x: torch.Tensor) -> None:

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from .._core.aggregate import linear
 from .._core.config import config
+from .._native.buffers import empty
 from .._sparse import Incidences, maps
 from .._sparse.maps import Scalings
-from ._axes import LinearMap, empty
+from ._axes import LinearMap
 from ._shard import Shard
 
 
@@ -26,8 +27,8 @@ class Aggregation:
             own = scales[shard.home]
             return None if (own == 1).all() else torch.tensor(own, device=device).unsqueeze(1)
 
-        self._shard = shard
-        self._whole, edges = shard.weighted(scalings.edges), scalings.edges
+        self._shard, edges = shard, scalings.edges
+        self._whole = shard.structure(0, shard.whole, edges[shard.edges[: shard.whole]])
         self._cut = [torch.tensor(edges[r.ids, None], device=device) for _, r in shard.blocks]
         self._scales = (pair := (column(scalings.into), column(scalings.out))), pair[::-1]
         # A GPU has no kernels for float64, and the fallback's indices would stay on it.

@@ -103,9 +103,8 @@ def arrange(view: View, order: str, parts: int, codes: Collection[int]) -> Arran
     checked_choice(order, "order", ORDERS)
     structure = view.structure
     graph, threads = structure.graph(), torch.get_num_threads()
-    vertices, edges, hyperedges = (
-        np.empty(n, np.int32) for n in (graph.num_v, graph.num_e, graph.incidences)
-    )
+    sizes = graph.num_v, graph.num_e, graph.incidences
+    vertices, edges, hyperedges = (np.empty(n, np.int32) for n in sizes)
     indptr, marks = np.empty(graph.num_v + 1, np.int64), np.empty(PIECES + 1, np.int64)
     # Go bisects down to `finest` parts. Unless `parts` is a power of two, its bounds fall inside
     # those, and cut fewer hyperedges if the bisection has gone three levels deeper.

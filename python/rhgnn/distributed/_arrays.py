@@ -15,11 +15,8 @@ _BLOCK_BYTES = 1 << 20
 _BYTES_AT_ONCE = 1 << 26
 _ADVICE = "Copy or write the folder again."
 # For each array of a sparse matrix's entries, the array that says where each vertex's start.
-_POINTERS = {
-    "hyperedges": "indptr",
-    "features": "features.indptr",
-    "features.columns": "features.indptr",
-}
+_POINTERS = dict.fromkeys(("features", "features.columns"), "features.indptr")
+_POINTERS["hyperedges"] = "indptr"
 
 
 def write_array(path: Path, array: NDArray[Any], order: NDArray[Any] | None = None) -> None:
@@ -79,9 +76,10 @@ class Arrays:
 
         Runs of vertices that cover the hypergraph cover every byte of the folder.
         """
-        if "checksums" not in self._manifest:
-            if home.start == 0:
-                self._check_version_1()
+        if "checksums" not in self._manifest:  # Version 1 has one checksum for all files.
+            paths = (self._folder / name for name in sorted(self._manifest["bytes"]))
+            if home.start == 0 and _stored.checksum(*paths) != self._manifest.get("checksum"):
+                raise ValueError(f"a shard in {self._folder} is damaged. {_ADVICE}")
             return
         num_v = len(self._mapped["vertices"])
         # Row pointers go first, since they say which entries are the vertices'.
@@ -106,9 +104,3 @@ class Arrays:
             for expected in checksums[start // size : -(-stop // size)]:
                 if zlib.crc32(file.read(size)) != expected:
                     raise ValueError(f"the shard {path} is damaged. {_ADVICE}")
-
-    def _check_version_1(self) -> None:
-        """Version 1 has one checksum for all files."""
-        paths = (self._folder / name for name in sorted(self._manifest["bytes"]))
-        if _stored.checksum(*paths) != self._manifest.get("checksum"):
-            raise ValueError(f"a shard in {self._folder} is damaged. {_ADVICE}")

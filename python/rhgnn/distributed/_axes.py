@@ -12,16 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from .._native import buffers
+from .._native.buffers import empty
 from ._grid import Grid
 from ._world import connecting
 
 Numbers = NDArray[np.int64]
 Function = Callable[..., Tensor]
-
-
-def empty(like: Tensor, *shape: int) -> Tensor:
-    return buffers.empty(like, *shape) if like.is_cpu else like.new_empty(shape)
 
 
 class LinearMap(torch.autograd.Function):

@@ -11,11 +11,11 @@ import torch.distributed as dist
 
 from .._core.aggregate import linear
 from .._core.projection import projected
-from .._native import calls
+from .._native import buffers, calls
 from .._sparse import Incidences, maps
 from .._sparse.arrays import from_pairs
 from . import _world
-from ._axes import Axis, empty
+from ._axes import Axis
 from ._costs import Costs, default_costs
 
 Trial = tuple[dict[str, float], Callable[[], object]]
@@ -34,8 +34,7 @@ def calibrate(device: torch.device) -> Costs:
             world.total(np.zeros(1))
             seconds = statistics.mean(_world.from_all(_seconds(run, device)))
             samples.append({"work": work, "seconds": seconds})
-    prior = default_costs(device.type)
-    return calls.ask("grid_fit", question={"samples": samples, "prior": prior})
+    return calls.ask("grid_fit", question={"samples": samples, "prior": default_costs(device.type)})
 
 
 def _seconds(run: Callable[[], object], device: torch.device) -> float:
@@ -54,7 +53,7 @@ def _computing(device: torch.device) -> Iterator[Trial]:
             written = {"call": 1.0, "written_byte": x.nbytes}
             gathered = {"incidence": len(edges), "gathered_byte": size * x.nbytes}
             yield {**written, **gathered}, partial(linear, structure, x, maps.TO_EDGES)
-            yield written, partial(torch.mul, x, 2, out=empty(x, rows, width))
+            yield written, partial(torch.mul, x, 2, out=buffers.empty(x, rows, width))
             product = {"call": 1.0, "written_byte": 512 * rows, "multiply_add": 128 * x.numel()}
             yield product, partial(projected, x, weight, None)
 

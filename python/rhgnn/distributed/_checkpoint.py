@@ -60,11 +60,9 @@ def load_checkpoint(
         return stored[1].get(path[2]) if path[:2] == ("optimizer", "state") else None
 
     state = read_tree(Path(folder), isinstance(model, ShardedModel), like)
-    for name in sorted(weights.keys() | state["model"].keys()):
-        ours, theirs = (
-            tuple(tensors[name].shape) if name in tensors else "absent"
-            for tensors in (weights, state["model"])
-        )
+    shapes = [{k: tuple(t.shape) for k, t in each.items()} for each in (weights, state["model"])]
+    for name in sorted({*weights, *state["model"]}):
+        ours, theirs = (each.get(name, "absent") for each in shapes)
         if ours != theirs:
             raise ValueError(f"{name} is {theirs} in {folder}, but {ours} in the model")
     if optimizer is not None:

@@ -17,8 +17,8 @@ class Features(NamedTuple):
 
     width: int
     values: NDArray[Any]
-    indptr: NDArray[Any] | None = None
-    columns: NDArray[Any] | None = None
+    indptr: Any = None
+    columns: Any = None
 
     @staticmethod
     def of(x: Tensor, num_v: int) -> "Features":
@@ -33,19 +33,16 @@ class Features(NamedTuple):
         """0 for dense features."""
         return 0 if self.indptr is None else max(len(self.values), 1)
 
-    def rows(self, vertices: NDArray[Any]) -> "Features":
-        if self.indptr is None or self.columns is None:
-            return Features(self.width, self.values[vertices])
+    def sparse_rows(self, vertices: NDArray[Any]) -> tuple[NDArray[Any], ...]:
         starts, ends = self.indptr[vertices], self.indptr[vertices + 1]
         indptr = np.concatenate([[0], np.cumsum(ends - starts, dtype=np.int64)])
         entries = np.repeat(starts - indptr[:-1], ends - starts) + np.arange(indptr[-1])
-        return Features(self.width, self.values[entries], indptr, self.columns[entries])
+        return self.values[entries], indptr, self.columns[entries]
 
     def block(self, vertices: NDArray[Any], columns: slice) -> Tensor:
         if self.indptr is None:
             return torch.from_numpy(np.ascontiguousarray(self.values[vertices, columns]))
-        _, values, indptr, ids = self.rows(vertices)
-        assert indptr is not None and ids is not None
+        values, indptr, ids = self.sparse_rows(vertices)
         if ((ids < 0) | (ids >= self.width)).any():
             raise ValueError(f"the sparse features have a column outside 0..{self.width - 1}")
         kept = np.flatnonzero((ids >= columns.start) & (ids < columns.stop))

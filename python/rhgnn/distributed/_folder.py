@@ -119,7 +119,7 @@ def _write_arrays(
     if features is not None and features.indptr is None:
         write_array(folder / "features.npy", features.values, arranged.vertices)
     elif features is not None:
-        sparse: Any = features.rows(arranged.vertices)[1:]
+        sparse = features.sparse_rows(arranged.vertices)
         for part, array in zip(("", ".indptr", ".columns"), sparse, strict=True):
             write_array(folder / f"features{part}.npy", array)
 

@@ -26,9 +26,7 @@ def parse(grid: str | Sequence[int], ranks: int) -> Grid | None:
     if len(sizes) != 3 or 0 in sizes:
         raise ValueError(f"the grid must be 'auto' or three counts such as 2x2x2, not {grid!r}")
     if math.prod(sizes) != ranks:
-        raise ValueError(
-            f"the grid {Grid(*sizes)} needs {math.prod(sizes)} ranks, but the job has {ranks}"
-        )
+        raise ValueError(f"the grid {text} needs {math.prod(sizes)} ranks, but the job has {ranks}")
     return Grid(*sizes)
 
 

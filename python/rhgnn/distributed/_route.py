@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from .._core.precision import FULL_PRECISION
-from .._native import calls
+from .._native import buffers, calls
 from .._native.torch_internals import reshaped
 from .._ops.map import propagate
 from .._sparse import Incidences, maps
-from ._axes import Axis, LinearMap, Numbers, empty
+from ._axes import Axis, LinearMap, Numbers
 
 
 class Route:
@@ -41,13 +41,13 @@ class Route:
 
     def start_spreading(self, rows: Tensor) -> Any:
         """``rows`` has the owned rows, then the copies. Those arrive by the result's ``wait``."""
-        lent = empty(rows, len(self._picks), *rows.shape[1:])
+        lent = buffers.empty(rows, len(self._picks), *rows.shape[1:])
         torch.index_select(rows[: self.owned], 0, self._picks, out=lent)
         return self._axis.start_swap(lent, self._lent, rows[self.owned :], self._borrowed)
 
     def start_collecting(self, rows: Tensor) -> tuple[Any, Tensor]:
         """Sends the copies to their owners. ``collected`` takes the result."""
-        arriving = empty(rows, self._loans.num_e, rows.shape[1])
+        arriving = buffers.empty(rows, self._loans.num_e, rows.shape[1])
         work = self._axis.start_swap(rows[self.owned :], self._borrowed, arriving, self._lent)
         return work, arriving
 
@@ -72,7 +72,7 @@ class Route:
         return self._with_copies(rows[: self.owned].scatter_reduce(0, picks, arriving, "amax"))
 
     def _with_copies(self, x: Tensor) -> Tensor:
-        rows = empty(x, self.owned + self.copies, *x.shape[1:])
+        rows = buffers.empty(x, self.owned + self.copies, *x.shape[1:])
         rows[: self.owned] = x
         self.start_spreading(rows).wait()
         return rows

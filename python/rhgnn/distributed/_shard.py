@@ -59,14 +59,11 @@ class Shard:
         for group in groups[1:].reshape(blocks, 1 + r.size):
             start, end = end, end + int(group.sum())
             owned, copies = np.split(self.edges[start:end], group[:1])
-            structure = self._structure(start, end, np.ones(end - start))
+            structure = self.structure(start, end, np.ones(end - start))
             self.blocks.append((structure, Route(r, owned, copies, group[1:])))
 
-    def weighted(self, scales: NDArray[np.float64]) -> Incidences:
-        """The whole hyperedges, given a weight for every hyperedge."""
-        return self._structure(0, self.whole, scales[self.edges[: self.whole]])
-
-    def _structure(self, start: int, end: int, weights: NDArray[np.float64]) -> Incidences:
+    def structure(self, start: int, end: int, weights: NDArray[np.float64]) -> Incidences:
+        """One run of ``edges``, in which the whole hyperedges come first."""
         indptr = self.indptr[start : end + 1]
         members = self.members[indptr[0] : indptr[-1]]
         return Incidences.of(self.rows, indptr - indptr[0], members, weights)

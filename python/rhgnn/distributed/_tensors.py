@@ -36,14 +36,12 @@ def write_tree(folder: Path, tree: Any, sharded: bool) -> None:
         outline = _outline(tree, "", tensors)
         state.mkdir(parents=True, exist_ok=True)
     with _plain_errors(OSError, f"{folder} cannot be written"):
-        writer = dcp.FileSystemWriter(state)
-        dcp.save(tensors, storage_writer=writer, no_dist=not sharded)
+        dcp.save(tensors, storage_writer=dcp.FileSystemWriter(state), no_dist=not sharded)
     with agreed():
         if not sharded or dist.get_rank() == 0:
-            files = _describe_files(state)
             index = {
                 _KEY: _VERSION, "torch": torch.__version__,
-                "state": state.name, "files": files, "tree": outline,
+                "state": state.name, "files": _describe_files(state), "tree": outline,
             }  # fmt: skip
             _stored.write_json(folder / INDEX, index)
             for old in folder.iterdir():
