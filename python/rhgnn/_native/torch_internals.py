@@ -816,12 +816,15 @@ def is_wrapper(tensor: Tensor) -> bool:
     return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
 
 
-def wrapper(kind: Any, shape: Sequence[int], like: Tensor, hook: Callable[[Tensor], None]) -> Any:
+def wrapper(
+    kind: Any, shape: Sequence[int], strides: Sequence[int] | None, like: Tensor,
+    hook: Callable[[Tensor], None],
+) -> Any:  # fmt: skip
     """A tensor of a subclass that has no memory, with another's dtype and device.
 
     ``hook`` is called if a backward pass reaches the wrapper itself.
     """
-    made = Tensor._make_wrapper_subclass(kind, shape, dtype=like.dtype, device=like.device)
+    made = Tensor._make_wrapper_subclass(kind, shape, strides, dtype=like.dtype, device=like.device)
     if like.is_floating_point() and not torch.is_inference_mode_enabled():
         with without_torch_function():
             made.requires_grad_().register_hook(hook)

@@ -13,7 +13,7 @@ from . import _rules  # noqa: F401
 from ._hypergraph import Hyperedges
 from ._model import ShardedModel
 from ._parameters import replicate
-from ._rows import Rows
+from ._rows import Rows, laid_out, outline
 from ._whole import mark_whole
 from ._world import from_all
 
@@ -36,7 +36,8 @@ class ShardedModule(ShardedModel):
         self._agree([])
 
     def local_features(self, features: Tensor | None = None) -> Tensor:
-        return Rows(super().local_features(features), self._rows)
+        x = Rows(super().local_features(features), self._rows)
+        return x if features is None else laid_out(x, torch.clone, (features,), {}, outline)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Passes the hypergraph second, unless it is an argument or an attribute already."""

@@ -19,7 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ._axes import Axes, Axis
 from ._grid import shares
 from ._layout import Layout
-from ._rows import Rows, part
+from ._rows import Rows, outline, part
 from ._whole import REPLICAS, sum_shares
 
 _BY_COLUMN = "weight", "bias", "running_mean", "running_var"
@@ -91,10 +91,9 @@ def _watch_optimizers() -> None:
 
 def in_blocks(x: Rows) -> DTensor:
     """The same tensor in the vertices' own order, as torch's checkpoints take it."""
-    even = x.rows.even(x.rows.total)
-    own = part(x.detach(), even, x.axis).contiguous()
-    mesh = DeviceMesh.from_group(even.world.group, x.device.type)
-    stride = x.outline.contiguous().stride()
+    own = part(x.detach(), x.rows.even(x.rows.total), x.axis).contiguous()
+    mesh = DeviceMesh.from_group(x.rows.world.group, x.device.type)
+    stride = outline(x).contiguous().stride()
     return DTensor.from_local(own, mesh, [Shard(x.axis)], shape=x.shape, stride=stride)
 
 

@@ -1,6 +1,5 @@
 """A tensor whose rows are spread over the ranks, and which refuses any call that has no rule."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,13 @@ import torch
 from torch import Tensor
 
 from .._core.sharded import Sharded
-from .._native.torch_internals import in_function, without_torch_function, wrapper
+from .._native.torch_internals import (
+    in_function,
+    leaves,
+    map_leaves,
+    without_torch_function,
+    wrapper,
+)
 from ._layout import Layout
 from ._whole import sum_shares
 
@@ -31,17 +36,17 @@ def _refuse_function(_: Tensor) -> None:
 
 
 class Rows(Sharded):
-    """It has the whole tensor's shape, and ``local`` has this rank's part along ``axis``.
+    """It has the whole tensor's shape and strides, and ``local`` is its part along ``axis``.
 
     Autograd sees only the local tensors. A plain tensor beside it is whole and equal on all ranks.
     """
 
-    def __new__(cls, local: Tensor, rows: Layout, axis: int = 0) -> "Rows":
+    def __new__(cls, local: Tensor, rows: Layout, axis: int = 0, strides: Any = None) -> "Rows":
         shape = list(local.shape)
         shape[axis] = rows.total
-        return wrapper(cls, shape, local, _refuse_function)
+        return wrapper(cls, shape, strides, local, _refuse_function)
 
-    def __init__(self, local: Tensor, rows: Layout, axis: int = 0) -> None:
+    def __init__(self, local: Tensor, rows: Layout, axis: int = 0, strides: Any = None) -> None:
         self.local, self.rows, self.axis = local, rows, axis % local.dim()
 
     @classmethod
@@ -62,30 +67,54 @@ class Rows(Sharded):
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Rows(shape={tuple(self.shape)}, local={self.local})"
 
-    def __deepcopy__(self, memo: Any) -> "Rows":
-        return self.like(self.local.detach().clone().requires_grad_(self.requires_grad))
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
 
     grad: Any = property(
         lambda self: None if self.local.grad is None else self.like(self.local.grad),
         lambda self, grad: setattr(self.local, "grad", part(grad, self.rows, self.axis)),
     )
 
-    @functools.cached_property
-    def outline(self) -> Tensor:
-        """The whole tensor on the meta device. A view is given its own, with the true strides."""
-        strides, sizes = self.local.stride(), self.local.shape  # dim_order misplaces a single row
-        order = sorted(range(len(sizes)), key=lambda d: (-strides[d], -sizes[d]))
-        return torch.empty_permuted(self.shape, order, device="meta")
-
     def full_tensor(self) -> Tensor:
         return self.rows.gather(self.local.movedim(self.axis, 0)).movedim(0, self.axis)
 
-    def like(self, local: Tensor, axis: int | None = None, outline: Tensor | None = None) -> "Rows":
+    def like(self, local: Tensor, axis: int | None = None) -> "Rows":
         axis = self.axis if axis is None else axis
-        new = self if local is self.local else Rows(local, self.rows, axis)
-        if outline is not None:
-            new.outline = outline
-        return new
+        return self if local is self.local else Rows(local, self.rows, axis)
+
+
+def outline(x: Tensor) -> Tensor:
+    """The whole tensor on the meta device. All floats have one type, as autocast skips it."""
+    dtype = torch.float32 if x.is_floating_point() else x.dtype
+    return torch.empty_strided(x.shape, x.stride(), dtype=dtype, device="meta")
+
+
+def miniature(x: Tensor) -> Tensor:
+    """A few ones in x's order of memory. Some elementwise meta kernels choose another order."""
+    strides = [step and 2 << sorted(x.stride()).index(step) for step in x.stride()]
+    return x.new_ones(2 << x.dim()).as_strided([min(n, 2) for n in x.shape], strides)
+
+
+def laid_out(y: Any, func: Any, args: Any, kwargs: Any, model: Any, permutes: bool = False) -> Any:
+    """A call's results y with one process's strides, found by calling it on each ``model(x)``."""
+    given = [t for t in leaves((args, kwargs)) if isinstance(t, Tensor)]
+    is_dense = all(t.layout == torch.strided for t in given)
+    if not is_dense or (not permutes and all(t.is_contiguous() for t in given)):
+        return y
+    call = map_leaves(Tensor, model, (args, kwargs))
+    parts = [getattr(t, "local", t) for t in (*given, *leaves(call)) if isinstance(t, Tensor)]
+    old, results = {t.untyped_storage() for t in parts}, iter(leaves(func(*call[0], **call[1])))
+
+    def arranged(x: Rows) -> Rows:
+        own, order = x.local, (result := next(results)).dim_order()
+        if result.untyped_storage() in old:  # It is a view. Of a miniature, that is a plain alias.
+            return Rows(own, x.rows, x.axis, (result if result.is_meta else given[0]).stride())
+        if own.untyped_storage() in old or not own.permute(order).is_contiguous():
+            own = torch.empty_permuted(own.shape, order, dtype=x.dtype, device=x.device).copy_(own)
+        whole = torch.empty_permuted(x.shape, order, device="meta")
+        return Rows(own, x.rows, x.axis, whole.stride())
+
+    return map_leaves(Rows, arranged, y)
 
 
 def part(x: Any, rows: Layout, axis: int | None = 0) -> Any:
@@ -94,7 +123,7 @@ def part(x: Any, rows: Layout, axis: int | None = 0) -> Any:
         require(axis is not None and x.axis == axis % x.dim() and x.rows.total == rows.total)
         if x.rows is rows:
             return x.local
-        return x.rows.take(x.local.movedim(x.axis, 0), rows.ids).movedim(0, x.axis)
+        return x.rows.take(x.local.movedim(x.axis, 0), rows.ids).movedim(0, x.axis).contiguous()
     x = x if x is None else sum_shares(x, rows.world)
     if x is None or axis is None or x.shape[axis] == 1 != rows.total:
         return x
@@ -103,7 +132,7 @@ def part(x: Any, rows: Layout, axis: int | None = 0) -> Any:
 
 
 @rule("shape size dim ndim numel __len__ dtype device is_cpu is_cuda is_meta is_floating_point")
-@rule("is_complex is_nested element_size")
+@rule("is_complex is_nested element_size stride is_contiguous")
 def _described(func: Any, *args: Any, **kwargs: Any) -> Any:
     with without_torch_function():
         return func(*args, **kwargs)

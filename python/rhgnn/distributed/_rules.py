@@ -10,7 +10,7 @@ from .._core.epilogue import activated
 from .._native.torch_internals import leaves, map_leaves, pointwise_names
 from .._ops.activate import draw_seed
 from ._columns import product
-from ._rows import Rows, part, require, rule
+from ._rows import Rows, laid_out, miniature, outline, part, require, rule
 
 # Torch draws a mask in one piece. No rank is asked to hold one of more elements than this.
 _LARGEST_MASK = 1 << 26
@@ -28,7 +28,7 @@ def _broadcast(x: Rows, func: Any, args: Any, kwargs: Any) -> Any:
 
 
 @rule(" ".join(pointwise_names()))
-@rule("""where masked_fill masked_fill_ zero_ fill_ copy_ clone detach data cpu to_dense
+@rule("""where masked_fill masked_fill_ zero_ fill_ copy_ clone detach data cpu to_dense contiguous
 float double long int bool requires_grad_ zeros_like ones_like empty_like full_like conj relu6 elu
 elu_ leaky_relu leaky_relu_ selu celu gelu silu mish softplus hardtanh hardswish log_sigmoid""")
 def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -36,8 +36,8 @@ def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     edits = name.startswith("__i") if name.endswith("__") else name.endswith("_")
     require(not edits or x is args[0], "it writes into a whole tensor")
     require(name != "where" or len(args) > 1)
-    y = _broadcast(x, func, args, kwargs)
-    return map_leaves(Tensor, lambda y: x.like(y, x.axis - x.dim()), y)
+    y = map_leaves(Tensor, lambda y: x.like(y, x.axis - x.dim()), _broadcast(x, func, args, kwargs))
+    return y if edits else laid_out(y, func, args, kwargs, miniature)
 
 
 @rule("new_zeros new_ones new_full new_tensor layout is_sparse requires_grad is_leaf grad_fn")
@@ -49,20 +49,15 @@ def _local(func: Any, x: Rows, *args: Any, **kwargs: Any) -> Any:
 @rule("to type_as")
 def _cast(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     own, options = map_leaves(Rows, lambda t: t.local, (args, kwargs))
-    y = func(*own, **options)
-    return args[0].like(y) if isinstance(args[0], Rows) else y
-
-
-@rule("contiguous")
-def _contiguous(_: Any, x: Rows) -> Tensor:
-    return x if x.outline.is_contiguous() else x.clone(memory_format=torch.contiguous_format)
+    y, x = func(*own, **options), args[0]
+    return laid_out(x.like(y), func, args, kwargs, miniature) if isinstance(x, Rows) else y
 
 
 @rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as repeat")
 def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     require(torch.dtype not in map(type, args))
     func = Tensor.reshape if func.__name__ == "view" else func  # Ranks may differ in their strides.
-    outlines = map_leaves(Rows, lambda t: t.outline, (x, *args))
+    outlines = map_leaves(Rows, outline, (x, *args))
     whole, expands = func(*outlines, **kwargs), func.__name__.startswith(("expand", "repeat"))
     if not isinstance(x, Rows):
         return whole
@@ -72,7 +67,8 @@ def _reshaped(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     if func.__name__ == "repeat":
         return _pointwise(func, x, *args, **kwargs)
     shape[axes[0]] = len(x.rows.ids)
-    return x.like(x.local.expand(shape) if expands else x.local.reshape(shape), axes[0], whole)
+    y = x.like(x.local.expand(shape) if expands else x.local.reshape(shape), axes[0])
+    return laid_out(y, func, (x, *args), kwargs, outline, permutes=expands)
 
 
 @rule("t T transpose permute chunk split unbind __getitem__")
@@ -81,7 +77,7 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     if func.__name__ == "__getitem__":
         keys = args[0] if type(args[0]) is tuple else args
         if len(keys) == 1 and isinstance(keys[0], Tensor):
-            return _looked_up(x, keys[0], wraps=True)
+            return laid_out(_looked_up(x, keys[0], wraps=True), func, (x, *args), {}, outline)
         is_view = all(k is None or k is ... or type(k) in (int, slice) for k in leaves(args))
         require(is_view and list not in map(type, leaves(args, lambda k: type(k) is list)), _BY_IDS)
     strides = [2 * (axis == x.axis) for axis in range(x.dim())]
@@ -89,8 +85,8 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     axes = [i for i, n in enumerate(whole.shape) if (n, whole.stride(i)) == (x.rows.total, 2)]
     require(axes, _BY_IDS)
     # A new dimension in front of a single row has that row's size and stride too.
-    own, outlines = func(x.local, *args, **kwargs), iter(leaves(func(x.outline, *args, **kwargs)))
-    return map_leaves(Tensor, lambda y: x.like(y, axes[-1], next(outlines)), own)
+    y = map_leaves(Tensor, lambda y: x.like(y, axes[-1]), func(x.local, *args, **kwargs))
+    return laid_out(y, func, (x, *args), kwargs, outline, permutes=True)
 
 
 def _looked_up(table: Any, ids: Tensor, dim: int = 0, wraps: bool = False) -> Rows:
@@ -103,7 +99,7 @@ def _looked_up(table: Any, ids: Tensor, dim: int = 0, wraps: bool = False) -> Ro
         ids = Rows(part(ids, rows), rows)
     if isinstance(table, Rows):
         return ids.like(table.rows.take(table.local, ids.local))
-    return ids.like(part(table, ids.rows, None)[ids.local])
+    return ids.like(part(table, ids.rows, None)[ids.local].contiguous())
 
 
 @rule("__setitem__")
@@ -137,7 +133,8 @@ def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
     if stacks or x.axis not in dims:
         y = _broadcast(x, func, args, kwargs)
         shift = dims[0] <= x.axis if stacks else -sum(d < x.axis for d in dims)
-        return map_leaves(Tensor, lambda y: x.like(y, x.axis + shift * (y.dim() != x.dim())), y)
+        y = map_leaves(Tensor, lambda y: x.like(y, x.axis + shift * (y.dim() != x.dim())), y)
+        return laid_out(y, func, args, kwargs, outline)
     if name == "mean":
         return torch.sum(*args, **kwargs) / math.prod(x.shape[d] for d in dims)
     if name == "sum":
@@ -171,7 +168,8 @@ def _matmul(func: Any, a: Tensor, b: Tensor) -> Tensor:
 def _einsum(func: Any, equation: str, *operands: Any) -> Tensor:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     require(arrow and "." not in equation, "its equation does not name every dimension")
-    return _contracted(lambda *parts: func(equation, *parts), operands, inputs.split(","), output)
+    y = _contracted(lambda *parts: func(equation, *parts), operands, inputs.split(","), output)
+    return laid_out(y, func, (equation, *operands), {}, outline, permutes=True)
 
 
 @rule("linear")
@@ -192,8 +190,8 @@ def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Te
 def _by_sample(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     spanned = len(args[0]) if isinstance(args[0], list | tuple) else 0
     require(isinstance(x, Rows) and not x.axis and spanned < x.dim())
-    args, kwargs = map_leaves(Tensor, lambda t: part(t, x.rows, None), (args, kwargs))
-    return x.like(func(x.local, *args, **kwargs))
+    own, options = map_leaves(Tensor, lambda t: part(t, x.rows, None), (args, kwargs))
+    return laid_out(x.like(func(x.local, *own, **options)), func, (x, *args), kwargs, outline)
 
 
 @rule("batch_norm")
@@ -213,12 +211,7 @@ def _batch_norm(
             running_var.lerp_(variance.detach() * len(x) / (len(x) - 1), momentum)
     scale = (variance + eps).rsqrt()
     x = x * (scale if weight is None else scale * weight)
-    return x if bias is None else x.add_(bias)
-
-
-def _blank(x: Rows) -> Tensor:
-    """A whole tensor that is laid out as x is, since torch draws in the order of memory."""
-    return torch.empty_like(x.outline, dtype=x.dtype, device=x.device)
+    return (x if bias is None else x.add_(bias)).contiguous()
 
 
 @rule("dropout")
@@ -229,8 +222,9 @@ def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool 
         y = x.local.to_sparse().coalesce().clone()
         func(Rows(y.values(), x.rows.entries(y.indices()[0])), p, True, True)
         return x.like(y)
-    if x.numel() <= _LARGEST_MASK or x.axis:
-        mask = func(_blank(x).fill_(1), p, True, *[True] * inplace)
+    if x.numel() <= _LARGEST_MASK or x.axis:  # Torch draws in the order of memory.
+        ones = torch.ones_like(outline(x), dtype=x.dtype, device=x.device)
+        mask = func(ones, p, True, *[True] * inplace)
     else:
         ones = x.local.new_ones(len(x.local), x.numel() // len(x))
         mask = x.like(activated(ones, False, p, draw_seed(p), x.rows.ids).view_as(x.local))
@@ -239,7 +233,8 @@ def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool 
 
 @rule("rand_like randn_like")
 def _drawn(func: Any, x: Rows, **kwargs: Any) -> Tensor:
-    return x.like(part(func(_blank(x), **kwargs), x.rows, x.axis))
+    whole = func(outline(x), **{"dtype": x.dtype, "device": x.device, **kwargs})
+    return laid_out(x.like(part(whole, x.rows, x.axis)), torch.clone, (whole,), {}, outline)
 
 
 rule("index_select")(lambda _, input, dim, index: _looked_up(input, index, dim))

@@ -18,11 +18,14 @@ TABLED = ("Embedded", "featureless HGNN")
 TRAINED = [
     *((2, name, "usual", 10) for name in OTHERS),
     *((2, name, "sparse", 2) for name in ("UniGAT", "UniGCNII", "AllSetTransformer", "EDHNN")),
+    (2, "Residual", "columns", 2),
     *((3, name, "listed", 2) for name in OTHERS),
     *((4, name, "lone", 1) for name in OTHERS),
     *((4, name, "tiny", 1) for name in ("UniGCNII", "AllSetTransformer", "Attention", "Embedded")),
 ]
 SPELLED = {2: "usual", 3: "listed"}
+# On four ranks, three hold one row of the tiny hypergraph, and one holds none.
+STRIDED = {2: "usual", 4: "tiny"}
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +43,8 @@ def results(folder):
         if size in SPELLED:
             calls["spelled"] = jobs.spelled, [*jobs.RIGHT, *REFUSED], SPELLED[size]
             calls["mask"] = (jobs.beyond_the_largest_mask,)
+        if size in STRIDED:
+            calls["strided"] = jobs.spelled, jobs.STRIDED, STRIDED[size]
         if size == 2:
             calls["misuse"] = jobs.misuse, folder / "unweighted"
             calls["single"] = jobs.spelled, jobs.SINGLE, "single"
@@ -98,6 +103,14 @@ def test_a_single_hyperedge_and_vertex_weights(results):
 def test_a_rank_with_one_row_keeps_the_whole_tensor_s_layout(code, results):
     for found in results(3, "one row"):
         assert_same(found[code], jobs.spelled([code], "tiny", sharded=False)[code])
+
+
+@pytest.mark.parametrize("size", STRIDED)
+@pytest.mark.parametrize("code", jobs.STRIDED)
+def test_masks_and_views_follow_one_process_s_strides(code, size, results):
+    expected = jobs.spelled([code], STRIDED[size], sharded=False)[code]
+    for found in results(size, "strided"):
+        assert_same(found[code], expected)
 
 
 @pytest.mark.parametrize("job", ["out_of_step", "tuned"])

@@ -124,6 +124,8 @@ def data(shape):
         hg = rhgnn.Hypergraph(hg.num_v, [[4, 9], []], merge=False)
     if shape == "single":
         hg = rhgnn.Hypergraph(hg.num_v, [[4, 9, 30, 50]], v_weight=list(range(hg.num_v)))
+    if shape == "columns":  # The features lie column by column, as pandas gives them.
+        x = x.T.contiguous().T
     if shape == "listed":  # It has as many hyperedges as vertices, and an order of its own.
         pairs = np.random.default_rng(0).choice(61 * 61, 200, replace=False)
         hg = rhgnn.Hypergraph.from_hyperedge_index(
@@ -316,6 +318,26 @@ ONE_ROW = """(h[:, :3].contiguous().mul_(2), h)[1]
 F.dropout(h.T, 0.5).T + F.dropout(h.T.contiguous(), 0.5).T + F.dropout(h.T * 2, 0.5).T
 (h.T.contiguous().T * 2).T.view(3, 4, -1).sum(0).T
 F.dropout(h.T[None], 0.5)[0].T""".splitlines()
+# Torch's masks, and whether it shares memory, depend on strides. Each y is made from each g.
+_SOURCES = (
+    "h.view(-1, 3, 4).transpose(1, 2)",
+    "h.view(-1, 4, 3).transpose(0, 1).contiguous().transpose(0, 1)",
+    "h[:, :4, None].expand(-1, -1, 3)",
+)
+_RESULTS = """-g
+2**g.detach()
+F.logsigmoid(g)
+g.detach().float().to("cpu", torch.float64)
+_RAMP[: len(g)].view(-1, 3, 4).transpose(1, 2) + g.contiguous()
+torch.zeros_like(g, device=g.device) + g
+torch.randn_like(g)
+g[torch.arange(len(g)).flip(0)]
+g.sort(1)[0]
+F.prelu(g, _RAMP[0, :1])
+torch.einsum("abc,bd->adc", g, _RAMP[:4, :4])
+F.batch_norm(g[:, :, 0], None, None, training=True)[..., None]""".splitlines()
+_USES = "F.dropout(y, 0.5) + (y.contiguous().mul_(2), y.flatten(1).add_(1), y)[2] + h.mean()"
+STRIDED = [f"(g := {g}, y := {y}, {_USES})[2]" for g in _SOURCES for y in _RESULTS]
 # And each of these must raise an error that has the word after the colon.
 REFUSED = """h @ h.T: matmul
 (_RAMP @ _RAMP.T) @ h: matmul
