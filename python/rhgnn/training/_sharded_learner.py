@@ -57,10 +57,10 @@ class ShardedLearner(VertexLearner):
         is_split = any(isinstance(tensor, DTensor | Rows) for tensor in weights.values())
         self._model.zero_grad()
         self._model.load_state_dict(_whole(weights), assign=is_split)
-        for attributes in map(vars, self._model.modules()):
-            for name, kept in attributes.items():  # A module may cache rows outside its state.
+        for module in self._model.modules():
+            for name, kept in vars(module).items():  # It may cache rows outside its state.
                 if any(isinstance(leaf, Rows) for leaf in leaves(kept)):
-                    attributes[name] = map_leaves(Rows, lambda x: x.detach().full_tensor(), kept)
+                    vars(module)[name] = map_leaves(Rows, lambda x: x.detach().full_tensor(), kept)
         for attributes, name in self.network.held if self._stand_in else ():
             attributes[name] = self._hg
         return self._model.eval()
