@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
-from rhgnn._native.torch_internals import leaves, map_leaves
+from rhgnn._native.torch_internals import map_leaves
 from rhgnn.distributed import ShardedModel, save_checkpoint
 from rhgnn.distributed._module import ShardedModule
 from rhgnn.distributed._parameters import shard_like
@@ -57,10 +57,6 @@ class ShardedLearner(VertexLearner):
         is_split = any(isinstance(tensor, DTensor | Rows) for tensor in weights.values())
         self._model.zero_grad()
         self._model.load_state_dict(_whole(weights), assign=is_split)
-        for module in self._model.modules():
-            for name, kept in vars(module).items():  # It may cache rows outside its state.
-                if any(isinstance(leaf, Rows) for leaf in leaves(kept)):
-                    vars(module)[name] = map_leaves(Rows, lambda x: x.detach().full_tensor(), kept)
         for attributes, name in self.network.held if self._stand_in else ():
             attributes[name] = self._hg
         return self._model.eval()

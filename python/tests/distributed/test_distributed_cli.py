@@ -242,7 +242,7 @@ def test_every_vertex_task_trains_and_resumes_on_a_grid(tmp_path, succeed):
     torch.testing.assert_close(own, train_own(), rtol=0, atol=1e-3)
 
 
-def test_train_shards_a_module_that_holds_state_or_takes_an_index(tmp_path, succeed):
+def test_train_shards_a_module_that_holds_its_hypergraph_or_takes_an_index(tmp_path, succeed):
     hg, x, labels, _ = jobs.problem(dtype=torch.float32)
     plain = rhgnn.Hypergraph.from_hyperedge_index(torch.stack([hg.v2e_src, hg.v2e_dst]), hg.num_v)
     for name, each in (("weighted", hg), ("plain", plain)):
@@ -250,10 +250,10 @@ def test_train_shards_a_module_that_holds_state_or_takes_an_index(tmp_path, succ
         succeed("shard", tmp_path / f"{name}.npz", tmp_path / name, "--no-self-loops")
     *found, weighted, edited = ranks.run(
         2, jobs.each, (jobs.train_own, jobs.Holding), (jobs.train_own, jobs.Indexed),
-        (jobs.train_own, jobs.Caching), (jobs.train_own, jobs.Indexed, tmp_path / "plain"),
+        (jobs.train_own, jobs.Indexed, tmp_path / "plain"),
         (jobs.refusal, jobs.train_own, jobs.Indexed, tmp_path / "weighted"),
         (jobs.refusal, jobs.train_own, jobs.Halving),
     )[1]  # fmt: skip
-    calls = [jobs.Holding], [jobs.Indexed], [jobs.Caching], [jobs.Indexed, tmp_path / "plain.npz"]
+    calls = [jobs.Holding], [jobs.Indexed], [jobs.Indexed, tmp_path / "plain.npz"]
     torch.testing.assert_close(found, [jobs.train_own(*call) for call in calls], rtol=0, atol=1e-4)
     assert "train on their file" in weighted and "cannot be edited" in edited

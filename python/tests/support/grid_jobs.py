@@ -336,20 +336,6 @@ class Holding(Own):
         return super().forward(x, self.hg) + hg.v2v(self.head(self.conv(x, hg)))
 
 
-class Caching(Own):
-    """It aggregates its features once, and keeps them in an attribute and in a buffer."""
-
-    def __init__(self, width, outputs):
-        super().__init__(width, outputs)
-        self.hops = None
-        self.register_buffer("maxima", None, persistent=False)
-
-    def forward(self, x, hg):
-        if self.hops is None:
-            self.hops, self.maxima = [x, hg.v2v(x)], hg.v2v(x, "max")
-        return super().forward(sum(self.hops) + self.maxima, hg)
-
-
 class Indexed(nn.Module):
     def __init__(self, width, outputs):
         super().__init__()
