@@ -21,6 +21,12 @@ def device_of(name: str) -> torch.device:
     return device
 
 
+def for_own_module(features: Tensor) -> Tensor:
+    """A user's own module may expect dense features, so it gets them unless they are too large."""
+    is_small = features.numel() * features.element_size() <= _MOST_DENSE_BYTES
+    return features.to_dense() if is_small else features
+
+
 def place(
     network: nn.Module, features: Tensor, settings: Settings, hg: Hypergraph
 ) -> tuple[nn.Module, Tensor]:
@@ -28,10 +34,8 @@ def place(
     device = device_of(settings.device)
     if settings.memory is None:
         if is_custom := not isinstance(settings.model, str):
-            # A user's own module may read the hypergraph's matrices, and expect dense features.
-            hg.to(device)
-            if features.numel() * features.element_size() <= _MOST_DENSE_BYTES:
-                features = features.to_dense()
+            hg.to(device)  # It may read the hypergraph's matrices.
+            features = for_own_module(features)
         dtype = next(network.parameters(), features).dtype
         # It may also edit them in place, which must reach neither the data nor another run.
         return network.to(device), features.to(device, dtype, copy=is_custom)

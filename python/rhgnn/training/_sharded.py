@@ -16,7 +16,7 @@ from rhgnn.training._errors import TrainingWarning, UsageError, option
 from rhgnn.training._fit import resume
 from rhgnn.training._learner import Learner
 from rhgnn.training._networks import ByIndex, build_network, index_of
-from rhgnn.training._placement import device_of
+from rhgnn.training._placement import device_of, for_own_module
 from rhgnn.training._preparation import standardized, started
 from rhgnn.training._problem import Problem
 from rhgnn.training._roster import Roster, carried_over, keys_of
@@ -127,6 +127,8 @@ def learner_of(
         scaling = {k: v[own_columns] for k, v in run.scaling.items()}
         block = standardized(getattr(features, "local", features), scaling)
         features = features.like(block) if isinstance(features, Rows) else block
+    if isinstance(features, Rows) and not isinstance(settings.model, str):
+        features = for_own_module(features)
     own_parts = _parts_in(rows) if parts is None else rows(torch.from_numpy(parts))
     learner = ShardedLearner(network, hg, run, roster, features, rows(labels), own_parts)
     if saved is not None:

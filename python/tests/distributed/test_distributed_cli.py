@@ -257,3 +257,9 @@ def test_train_shards_a_module_that_holds_its_hypergraph_or_takes_an_index(tmp_p
     calls = [jobs.Holding], [jobs.Indexed], [jobs.Indexed, tmp_path / "plain.npz"]
     torch.testing.assert_close(found, [jobs.train_own(*call) for call in calls], rtol=0, atol=1e-4)
     assert "train on their file" in weighted and "cannot be edited" in edited
+
+
+def test_a_module_gets_sparse_features_and_the_identity_dense_as_in_one_process():
+    calls = [(jobs.train_own, jobs.Dense, None, features) for features in ("sparse", "none")]
+    expected = [job(*args) for job, *args in calls]
+    torch.testing.assert_close(ranks.run(2, jobs.each, *calls)[1], expected, rtol=0, atol=1e-4)

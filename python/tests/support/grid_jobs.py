@@ -336,6 +336,13 @@ class Holding(Own):
         return super().forward(x, self.hg) + hg.v2v(self.head(self.conv(x, hg)))
 
 
+class Dense(Own):
+    """It does to its features what only a dense tensor allows."""
+
+    def forward(self, x, hg):
+        return super().forward(nn.functional.dropout(x, 0.5, self.training) + 0.1, hg)
+
+
 class Indexed(nn.Module):
     def __init__(self, width, outputs):
         super().__init__()
@@ -351,10 +358,11 @@ class Halving(Indexed):
         return super().forward(x, hyperedge_index // 2)
 
 
-def train_own(kind, path=None, **settings):
+def train_own(kind, path=None, features="dense", **settings):
     """The losses, whole weights and predictions that `rhgnn.train` gives for a user's module."""
     hg, x, labels, _ = problem(dtype=torch.float32)
     hg.add_hyperedges([[1, 2, 3]], group_name="second")
+    x = {"dense": x, "sparse": x.to_sparse(), "none": None}[features]
     data, model = rhgnn.Dataset(hg, features=x, labels=labels), kind
     if kind is Holding:
         torch.manual_seed(0)
