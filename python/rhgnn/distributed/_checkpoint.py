@@ -32,12 +32,9 @@ def save_checkpoint(
         optimizer: Its optimiser.
         extra: Dicts, lists and tuples of tensors, numbers and strings, such as the epoch.
     """
-    state = {
-        "model": _plain(model).state_dict(),
-        "optimizer": None if optimizer is None else optimizer.state_dict(),
-        "rng": torch.get_rng_state(),
-        "extra": dict(extra or {}),
-    }
+    weights, rng = _plain(model).state_dict(), torch.get_rng_state()
+    moments = None if optimizer is None else optimizer.state_dict()
+    state = {"model": weights, "optimizer": moments, "rng": rng, "extra": dict(extra or {})}
     write_tree(Path(folder), map_leaves(Rows, in_blocks, state), isinstance(model, ShardedModel))
 
 

@@ -83,10 +83,8 @@ class ShardedModel(nn.Module):
             else:
                 raise ValueError(f"{arranged.name} comes with no features, so pass them")
             if self._widths and matrix.width != self._widths[0]:
-                raise ValueError(
-                    f"the features have {matrix.width} columns, "
-                    f"but the model takes {self._widths[0]}"
-                )
+                taken = f"the model takes {self._widths[0]}"
+                raise ValueError(f"the features have {matrix.width} columns, but {taken}")
             columns = self._columns(matrix.width)
             if learns and features is not None:
                 block = self.replicated(features)[:, columns][self._home.ids.to(features.device)]
@@ -106,10 +104,8 @@ class ShardedModel(nn.Module):
             rows = arranged.values[values][self._shard.home][self._results]
             return torch.tensor(rows, device=self._axes.device)
         if values.shape[:1] != (arranged.num_v,):
-            raise ValueError(
-                f"a tensor of shape {tuple(values.shape)} does not have a row for each of the "
-                f"{arranged.num_v} vertices"
-            )
+            needed = f"a row for each of the {arranged.num_v} vertices"
+            raise ValueError(f"a tensor of shape {tuple(values.shape)} does not have {needed}")
         return self.replicated(values)[self.vertices.to(values.device)].to(self._axes.device)
 
     def replicated(self, tensor: Tensor) -> Tensor:

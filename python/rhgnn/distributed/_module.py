@@ -13,7 +13,7 @@ from . import _rules  # noqa: F401
 from ._hypergraph import Hyperedges
 from ._model import ShardedModel
 from ._parameters import replicate
-from ._rows import Rows, laid_out, outline
+from ._rows import Rows
 from ._whole import mark_whole
 from ._world import from_all
 
@@ -35,9 +35,9 @@ class ShardedModule(ShardedModel):
         replicate(self.module, self._rows, tables)
         self._agree([])
 
-    def local_features(self, features: Tensor | None = None) -> Tensor:
-        x = Rows(super().local_features(features), self._rows)
-        return x if features is None else laid_out(x, torch.clone, (features,), {}, outline)
+    def local_features(self, features: Any = None) -> Tensor:
+        strides = features.stride() if getattr(features, "layout", None) == torch.strided else None
+        return Rows(super().local_features(features), self._rows, 0, strides)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Passes the hypergraph second, unless it is an argument or an attribute already."""

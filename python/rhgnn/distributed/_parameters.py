@@ -50,9 +50,9 @@ def replicate(model: nn.Module, vertices: Layout, tables: dict[Any, int]) -> Non
         if x not in tables:
             REPLICAS[x] = True
             return None
-        own = part(x.detach(), vertices, tables[x])
+        own = Rows(part(x.detach(), vertices, tables[x]), vertices, tables[x], x.stride())
         x.data = x.new_empty(0)  # A model that reaches it another way must fail, not stop learning.
-        return Rows(own, vertices, tables[x])
+        return own
 
     _replace(model, shard)
 

@@ -44,6 +44,7 @@ class Rows(Sharded):
     def __new__(cls, local: Tensor, rows: Layout, axis: int = 0, strides: Any = None) -> "Rows":
         shape = list(local.shape)
         shape[axis] = rows.total
+        strides = strides if local.layout == torch.strided else [0] * len(shape)  # as torch's COO
         return wrapper(cls, shape, strides, local, _refuse_function)
 
     def __init__(self, local: Tensor, rows: Layout, axis: int = 0, strides: Any = None) -> None:
@@ -90,7 +91,7 @@ def outline(x: Tensor) -> Tensor:
 
 
 def miniature(x: Tensor) -> Tensor:
-    """A few ones in x's order of memory. Some elementwise meta kernels choose another order."""
+    """A few ones in x's order, with gaps as in a slice. Meta kernels may choose another order."""
     strides = [step and 2 << sorted(x.stride()).index(step) for step in x.stride()]
     return x.new_ones(2 << x.dim()).as_strided([min(n, 2) for n in x.shape], strides)
 
@@ -98,21 +99,22 @@ def miniature(x: Tensor) -> Tensor:
 def laid_out(y: Any, func: Any, args: Any, kwargs: Any, model: Any, permutes: bool = False) -> Any:
     """A call's results y with one process's strides, found by calling it on each ``model(x)``."""
     given = [t for t in leaves((args, kwargs)) if isinstance(t, Tensor)]
-    is_dense = all(t.layout == torch.strided for t in given)
-    if not is_dense or (not permutes and all(t.is_contiguous() for t in given)):
+    is_sparse = any(t.layout != torch.strided for t in given)
+    if is_sparse or (not permutes and all(t.is_contiguous() for t in given)):
         return y
-    call = map_leaves(Tensor, model, (args, kwargs))
+    call = map_leaves(Tensor, lambda t: model(t) if t.dim() else t.detach(), (args, kwargs))
     parts = [getattr(t, "local", t) for t in (*given, *leaves(call)) if isinstance(t, Tensor)]
     old, results = {t.untyped_storage() for t in parts}, iter(leaves(func(*call[0], **call[1])))
 
     def arranged(x: Rows) -> Rows:
         own, order = x.local, (result := next(results)).dim_order()
-        if result.untyped_storage() in old:  # It is a view. Of a miniature, that is a plain alias.
-            return Rows(own, x.rows, x.axis, (result if result.is_meta else given[0]).stride())
-        if own.untyped_storage() in old or not own.permute(order).is_contiguous():
-            own = torch.empty_permuted(own.shape, order, dtype=x.dtype, device=x.device).copy_(own)
         whole = torch.empty_permuted(x.shape, order, device="meta")
-        return Rows(own, x.rows, x.axis, whole.stride())
+        if result.untyped_storage() in old:  # A view. Of miniatures, it is the first one itself.
+            whole = result if result.is_meta else given[0]
+        elif own.untyped_storage() in old or not own.permute(order).is_contiguous():
+            own = torch.empty_permuted(own.shape, order, dtype=x.dtype, device=x.device).copy_(own)
+        is_same = own is x.local and x.stride() == whole.stride()
+        return x if is_same else Rows(own, x.rows, x.axis, whole.stride())
 
     return map_leaves(Rows, arranged, y)
 

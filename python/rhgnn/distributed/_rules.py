@@ -1,13 +1,14 @@
 """The calls of torch's that run on sharded rows."""
 
 import math
+import re
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core.epilogue import activated
-from .._native.torch_internals import leaves, map_leaves, pointwise_names
+from .._native.torch_internals import leaves, map_leaves, pointwise_names, without_torch_function
 from .._ops.activate import draw_seed
 from ._columns import product
 from ._rows import Rows, laid_out, miniature, outline, part, require, rule
@@ -33,11 +34,14 @@ float double long int bool requires_grad_ zeros_like ones_like empty_like full_l
 elu_ leaky_relu leaky_relu_ selu celu gelu silu mish softplus hardtanh hardswish log_sigmoid""")
 def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     name, x = func.__name__, next(t for t in leaves((args, kwargs)) if isinstance(t, Rows))
-    edits = name.startswith("__i") if name.endswith("__") else name.endswith("_")
+    edits = re.fullmatch("__i(?!nvert).*|[^_].*_", name)
     require(not edits or x is args[0], "it writes into a whole tensor")
     require(name != "where" or len(args) > 1)
     y = map_leaves(Tensor, lambda y: x.like(y, x.axis - x.dim()), _broadcast(x, func, args, kwargs))
-    return y if edits else laid_out(y, func, args, kwargs, miniature)
+    if name == "__set__":  # The new data brings its strides.
+        with without_torch_function():
+            return func(x, Rows(x.local, x.rows, x.axis, args[1].stride()))
+    return y if edits else laid_out(y, func, args, kwargs, miniature, "memory_format" in kwargs)
 
 
 @rule("new_zeros new_ones new_full new_tensor layout is_sparse requires_grad is_leaf grad_fn")
@@ -49,8 +53,8 @@ def _local(func: Any, x: Rows, *args: Any, **kwargs: Any) -> Any:
 @rule("to type_as")
 def _cast(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     own, options = map_leaves(Rows, lambda t: t.local, (args, kwargs))
-    y, x = func(*own, **options), args[0]
-    return laid_out(x.like(y), func, args, kwargs, miniature) if isinstance(x, Rows) else y
+    y, x, permutes = func(*own, **options), args[0], "memory_format" in kwargs
+    return laid_out(x.like(y), func, args, kwargs, miniature, permutes) if type(x) is Rows else y
 
 
 @rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as repeat")
@@ -77,7 +81,8 @@ def _viewed(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     if func.__name__ == "__getitem__":
         keys = args[0] if type(args[0]) is tuple else args
         if len(keys) == 1 and isinstance(keys[0], Tensor):
-            return laid_out(_looked_up(x, keys[0], wraps=True), func, (x, *args), {}, outline)
+            y = _looked_up(x, keys[0], wraps=True)
+            return laid_out(y, lambda x, ids: x[ids.zero_()], (x, keys[0]), {}, miniature)
         is_view = all(k is None or k is ... or type(k) in (int, slice) for k in leaves(args))
         require(is_view and list not in map(type, leaves(args, lambda k: type(k) is list)), _BY_IDS)
     strides = [2 * (axis == x.axis) for axis in range(x.dim())]
@@ -134,7 +139,7 @@ def _along(func: Any, *args: Any, **kwargs: Any) -> Any:
         y = _broadcast(x, func, args, kwargs)
         shift = dims[0] <= x.axis if stacks else -sum(d < x.axis for d in dims)
         y = map_leaves(Tensor, lambda y: x.like(y, x.axis + shift * (y.dim() != x.dim())), y)
-        return laid_out(y, func, args, kwargs, outline)
+        return laid_out(y, func, args, kwargs, outline if name in ("topk", "glu") else miniature)
     if name == "mean":
         return torch.sum(*args, **kwargs) / math.prod(x.shape[d] for d in dims)
     if name == "sum":
@@ -181,7 +186,8 @@ def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Te
         (rows, columns), values = entries.indices(), entries.values().unsqueeze(1)
         terms = values * weight.rows.take(part(weight, weight.rows, 1).t(), columns)
         y = x.like(terms.new_zeros(len(entries), len(weight)).index_add_(0, rows, terms))
-    else:
+    else:  # A dense x reads all of such a weight's columns.
+        weight = weight.full_tensor() if isinstance(weight, Rows) and weight.axis else weight
         y = x.like(product(x.local, part(weight, x.rows, None)))
     return y if bias is None else y.add_(bias)
 
@@ -191,7 +197,10 @@ def _by_sample(func: Any, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     spanned = len(args[0]) if isinstance(args[0], list | tuple) else 0
     require(isinstance(x, Rows) and not x.axis and spanned < x.dim())
     own, options = map_leaves(Tensor, lambda t: part(t, x.rows, None), (args, kwargs))
-    return laid_out(x.like(func(x.local, *own, **options)), func, (x, *args), kwargs, outline)
+    y = x.like(func(x.local, *own, **options))
+    if func.__name__ == "group_norm":  # Its parameters have no say in the order.
+        return laid_out(y, func, (x, 1), {}, miniature)
+    return laid_out(y, func, (x, *args), kwargs, outline)
 
 
 @rule("batch_norm")
@@ -233,8 +242,8 @@ def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool 
 
 @rule("rand_like randn_like")
 def _drawn(func: Any, x: Rows, **kwargs: Any) -> Tensor:
-    whole = func(outline(x), **{"dtype": x.dtype, "device": x.device, **kwargs})
-    return laid_out(x.like(part(whole, x.rows, x.axis)), torch.clone, (whole,), {}, outline)
+    whole = func(torch.empty_like(outline(x), dtype=x.dtype, device=x.device), **kwargs)
+    return Rows(part(whole, x.rows, x.axis), x.rows, x.axis, whole.stride()).clone()
 
 
 rule("index_select")(lambda _, input, dim, index: _looked_up(input, index, dim))

@@ -166,7 +166,5 @@ class _Unpickler(pickle.Unpickler):
 
 
 # Without BytesStorageMetadata, whose contents torch would unpickle too.
-_RECORDS = (
-    *("Metadata", "MetadataIndex", "StorageMeta", "ChunkStorageMetadata"),
-    *("TensorStorageMetadata", "_MEM_FORMAT_ENCODING"),
-)
+_RECORDS = {"Metadata", "MetadataIndex", "StorageMeta", "ChunkStorageMetadata"}
+_RECORDS |= {"TensorStorageMetadata", "_MEM_FORMAT_ENCODING"}

@@ -95,10 +95,8 @@ def check_same(**values: object) -> None:
     for rank, theirs in enumerate(everyone):
         for name, value in theirs.items():
             if value != everyone[0][name]:
-                raise ValueError(
-                    f"every rank must be given the same {name}, but rank {rank} has {value} "
-                    f"and rank 0 has {everyone[0][name]}"
-                )
+                found = f"rank {rank} has {value} and rank 0 has {everyone[0][name]}"
+                raise ValueError(f"every rank must be given the same {name}, but {found}")
 
 
 @contextlib.contextmanager

@@ -76,14 +76,14 @@ class Embedded(nn.Module):
     def __init__(self, hg):
         super().__init__()
         self.hg, self.table = hg, nn.Embedding(hg.num_v, HIDDEN)
-        self.offsets = nn.Parameter(torch.randn(hg.num_v, CLASSES))
+        self.offsets = nn.Parameter(torch.randn(CLASSES, hg.num_v).T)
         self.conv = rhgnn.nn.UniSAGEConv(HIDDEN, CLASSES, is_last=True)
         self.register_buffer("norms", torch.zeros(hg.num_v))
 
     def forward(self):
         h = self.table(torch.arange(self.hg.num_v)) + self.hg.v2v(self.table.weight, "max")
         self.norms = h.detach().norm(dim=1)
-        return self.conv(h, self.hg) + self.offsets
+        return self.conv(h, self.hg) + F.dropout(self.offsets, 0.2, self.training)
 
 
 class WithEdgeFeatures(nn.Module):
@@ -334,6 +334,16 @@ torch.randn_like(g)
 g[torch.arange(len(g)).flip(0)]
 g.sort(1)[0]
 F.prelu(g, _RAMP[0, :1])
+~(g > 0) * g
+F.glu(h.view(-1, 3, 4).transpose(1, 2), 1)
+g.transpose(1, torch.tensor(2)).topk(torch.tensor(2), 1)[0] + F.hardtanh(g, _RAMP[0, 0], 0.5).sum()
+torch.stack([g, g], -1)
+F.group_norm(h.view(-1, 3, 2, 2).permute(0, 3, 1, 2), 2)
+g.contiguous()[..., None].repeat(1, 1, 1, 2).clone(memory_format=torch.channels_last)
+h[torch.arange(2 * len(h)).view(2, -1).T % len(h)]
+torch.randn_like(g, dtype=None, device=None) * (g.double() is g)
+g.detach().to(torch.bfloat16).norm(dim=1, keepdim=True, dtype=torch.bfloat16).double()
+(setattr(d := g.detach().contiguous(), "data", g.detach() * 2), d)[1]
 torch.einsum("abc,bd->adc", g, _RAMP[:4, :4])
 F.batch_norm(g[:, :, 0], None, None, training=True)[..., None]""".splitlines()
 _USES = "F.dropout(y, 0.5) + (y.contiguous().mul_(2), y.flatten(1).add_(1), y)[2] + h.mean()"
@@ -361,6 +371,7 @@ torch.add(h, h, out=_RAMP.clone()): add
 h.new_tensor(h): new_tensor
 _StraightThrough.apply(h, _RAMP) + h: autograd.Function
 F.normalize(h, dim=0): normalize
+F.linear(h, h): linear
 h.flip(0): flip
 h.roll(1, 0): roll
 h.sort(0)[0]: sort
