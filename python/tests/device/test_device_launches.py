@@ -186,7 +186,7 @@ def test_a_shard_leaves_no_index_of_the_fallback_s_on_the_device(place):
     shard = types.SimpleNamespace(
         home=slice(0, hg.num_v), rows=hg.num_v, blocks=[],
         guests=types.SimpleNamespace(with_copies=lambda x: x, summed=lambda x: x),
-        weighted=lambda scales: whole,
+        whole=hg.num_e, edges=np.arange(hg.num_e), structure=lambda start, end, weights: whole,
     )  # fmt: skip
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "tensor", lambda array, device: torch.from_numpy(array).to(device))
