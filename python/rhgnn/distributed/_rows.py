@@ -99,6 +99,7 @@ def miniature(x: Tensor) -> Tensor:
 def laid_out(y: Any, func: Any, args: Any, kwargs: Any, model: Any, permutes: bool = False) -> Any:
     """A call's results y with one process's strides, found by calling it on each ``model(x)``."""
     given = [t for t in leaves((args, kwargs)) if isinstance(t, Tensor)]
+    permutes = permutes or "memory_format" in kwargs
     is_sparse = any(t.layout != torch.strided for t in given)
     if is_sparse or (not permutes and all(t.is_contiguous() for t in given)):
         return y

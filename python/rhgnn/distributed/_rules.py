@@ -34,14 +34,14 @@ float double long int bool requires_grad_ zeros_like ones_like empty_like full_l
 elu_ leaky_relu leaky_relu_ selu celu gelu silu mish softplus hardtanh hardswish log_sigmoid""")
 def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     name, x = func.__name__, next(t for t in leaves((args, kwargs)) if isinstance(t, Rows))
-    edits = re.fullmatch("__i(?!nvert).*|[^_].*_", name)
+    edits = re.fullmatch("__i(?!nvert).*|[^_].*_", name)  # as __iadd__ and add_ do
     require(not edits or x is args[0], "it writes into a whole tensor")
     require(name != "where" or len(args) > 1)
     y = map_leaves(Tensor, lambda y: x.like(y, x.axis - x.dim()), _broadcast(x, func, args, kwargs))
     if name == "__set__":  # The new data brings its strides.
         with without_torch_function():
             return func(x, Rows(x.local, x.rows, x.axis, args[1].stride()))
-    return y if edits else laid_out(y, func, args, kwargs, miniature, "memory_format" in kwargs)
+    return y if edits else laid_out(y, func, args, kwargs, miniature)
 
 
 @rule("new_zeros new_ones new_full new_tensor layout is_sparse requires_grad is_leaf grad_fn")
@@ -53,8 +53,8 @@ def _local(func: Any, x: Rows, *args: Any, **kwargs: Any) -> Any:
 @rule("to type_as")
 def _cast(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     own, options = map_leaves(Rows, lambda t: t.local, (args, kwargs))
-    y, x, permutes = func(*own, **options), args[0], "memory_format" in kwargs
-    return laid_out(x.like(y), func, args, kwargs, miniature, permutes) if type(x) is Rows else y
+    y, x = func(*own, **options), args[0]
+    return laid_out(x.like(y), func, args, kwargs, miniature) if isinstance(x, Rows) else y
 
 
 @rule("view reshape flatten unflatten squeeze unsqueeze expand expand_as view_as repeat")
@@ -243,7 +243,7 @@ def _dropout(func: Any, x: Rows, p: float, training: bool = True, inplace: bool 
 @rule("rand_like randn_like")
 def _drawn(func: Any, x: Rows, **kwargs: Any) -> Tensor:
     whole = func(torch.empty_like(outline(x), dtype=x.dtype, device=x.device), **kwargs)
-    return Rows(part(whole, x.rows, x.axis), x.rows, x.axis, whole.stride()).clone()
+    return Rows(part(whole, x.rows, x.axis), x.rows, x.axis, whole.stride()).clone()  # to reorder
 
 
 rule("index_select")(lambda _, input, dim, index: _looked_up(input, index, dim))
